@@ -102,10 +102,7 @@ class Worker:
         return False
 
     def _unstarted(self) -> list[int]:
-        """They start together, once the client is ready for all."""
-        if self._paused or self._subscription.locating:
-            return []
-        return sorted(self._subscription.assigned - self._committed.keys())
+        return [] if self._paused else sorted(self._subscription.assigned - self._committed.keys())
 
     def _may_read(self, size: int) -> bool:
         """A full projection is waited for. Pausing throws away what was fetched, so that comes only after a while."""
@@ -210,7 +207,7 @@ class Worker:
         # After an outage, a worker with records to read has recovered only once it commits some.
         if not self._backoff.is_waiting or self._paused or all(reached.get(p, 0) >= end for p, end in ends.items()):
             self._recovered()
-        return self._until is not None and not self._subscription.locating and self._until(reached)
+        return self._until is not None and self._until(reached)
 
     def _recovered(self) -> None:
         self._backoff.reset()
