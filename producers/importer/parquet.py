@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...common.errors import ClickstreamError
-from .table import Row, Rows, Table, nested_columns
+from .table import Block, Row, Rows, Table, nested_columns
 
 
 def read_parquet(path: Path) -> Table:
-    def rows() -> Rows:
-        number = 0
+    def blocks() -> Iterator[Block]:
+        number = 1
         with _opened(path) as file:
             for batch in file.iter_batches(10_000):
                 frame = pl.DataFrame(batch).with_columns(selectors.duration().dt.total_milliseconds())
-                for cells in frame.iter_rows(named=True):
-                    yield Row(number := number + 1, None, cells)
+                yield Block(frame, pl.int_range(number, number := number + len(frame), eager=True))
+
+    def rows() -> Rows:
+        for block in blocks():
+            yield from map(Row, block.lines, repeat(None), block.cells.iter_rows(named=True))
 
     with _opened(path) as file:
-        return Table("Parquet", nested_columns([_shape(file.schema_arrow)]), rows)
+        return Table("Parquet", nested_columns([_shape(file.schema_arrow)]), rows, blocks)
 
 
 @contextmanager

@@ -15,13 +15,14 @@ from ...common.errors import ClickstreamError
 from ...common.settings import Settings
 from ..bulk import BulkSender
 from . import mapping
+from .columns import convert_columns, fits_columns
 from .convert import Converter
 from .exported import ExportConverter, is_exported
 from .formats import STANDARD_INPUT, open_table
 from .options import ImportOptions
 from .rejects import Rejects
 from .staging import Staging
-from .table import BadRow, Row, SkippedRow
+from .table import BadRow, Block, Row, SkippedRow, Table
 from .visitors import Visitors
 
 log = logging.getLogger(__name__)
@@ -95,6 +96,7 @@ def read_files(
                 except OSError as error:
                     problem = f"{error.filename or name}: {error.strerror}"
                     raise ClickstreamError(f"Nothing was imported. {problem}.") from None
+        staging.finish()
         yield reading.finish(), staging
 
 
@@ -127,28 +129,49 @@ class _Reading:
         report.mappings[name] = mapping.describe(fields)
         log.info("%s: %s, with %s", name, table.format, ", ".join(map("=".join, report.mappings[name].items())))
         if is_export:
-            converter = ExportConverter(table, self._options)
+            self._read_rows(number, name, table, ExportConverter(table, self._options))
+            return
+        converter = Converter(table, fields, self._options, self._settings, self._visitors)
+        if table.blocks and fits_columns(converter, [column[0] for column in columns if not column[1:]]):
+            for block in table.blocks():
+                self._read_block(number, name, block, converter)
         else:
-            converter = Converter(table, fields, self._options, self._settings, self._visitors)
-        for row in table.rows():
-            report.read += 1
-            if isinstance(row, Row):
-                try:
-                    record = converter.convert(row.cells)
-                except (ValueError, ArithmeticError) as error:
-                    text = row.text or json.dumps(row.cells, default=str)
-                    self._rejects.add(name, BadRow(row.line, text, str(error)))
-                except ClickstreamError as error:
-                    raise ClickstreamError(f"Line {row.line}: {error}") from None
-                else:
-                    self._page_views += record["eventType"] == "page_view"
-                    self._staging.add(record, number)
-            elif isinstance(row, SkippedRow):
-                report.skipped_because[row.reason] += 1
+            self._read_rows(number, name, table, converter)
+
+    def _read_block(self, number: int, name: str, block: Block, converter: Converter) -> None:
+        records, is_left = convert_columns(converter, block.cells)
+        self._staging.add_columns(records, number, block.lines.filter(~is_left))
+        self._report.read += len(records)
+        self._page_views += int((records["eventType"] == "page_view").sum())
+        for row in block.rows(is_left):
+            self._read_row(number, name, row, row.line, converter)
+        self._progress("Reading", self._report.read, None)
+
+    def _read_rows(self, number: int, name: str, table: Table, converter: Converter | ExportConverter) -> None:
+        for place, row in enumerate(table.rows()):
+            self._read_row(number, name, row, place, converter)
+            if self._report.read % 5000 == 0:
+                self._progress("Reading", self._report.read, None)
+
+    def _read_row(
+        self, number: int, name: str, row: Row | BadRow | SkippedRow, place: int, converter: Converter | ExportConverter
+    ) -> None:
+        self._report.read += 1
+        if isinstance(row, Row):
+            try:
+                record = converter.convert(row.cells)
+            except (ValueError, ArithmeticError) as error:
+                text = row.text or json.dumps(row.cells, default=str)
+                self._rejects.add(name, BadRow(row.line, text, str(error)))
+            except ClickstreamError as error:
+                raise ClickstreamError(f"Line {row.line}: {error}") from None
             else:
-                self._rejects.add(name, row)
-            if report.read % 5000 == 0:
-                self._progress("Reading", report.read, None)
+                self._page_views += record["eventType"] == "page_view"
+                self._staging.add(record, number, place)
+        elif isinstance(row, SkippedRow):
+            self._report.skipped_because[row.reason] += 1
+        else:
+            self._rejects.add(name, row)
 
     def finish(self) -> ImportReport:
         report, rejects = self._report, self._rejects

@@ -1,7 +1,12 @@
 """What every file format is read into."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
 
 Column = tuple[str, ...]
 """A name, or the path to a value in nested objects."""
@@ -32,11 +37,28 @@ class SkippedRow(NamedTuple):
 Rows = Iterator[Row | BadRow | SkippedRow]
 
 
+class Block(NamedTuple):
+    """A stretch of a file, with its regular rows as columns."""
+
+    cells: pl.DataFrame
+    lines: pl.Series
+    texts: pl.Series | None = None
+    others: Sequence[Row | BadRow] = ()
+
+    def rows(self, chosen: np.ndarray) -> Iterator[Row | BadRow]:
+        """The regular rows that a mask chooses, among the others, in file order."""
+        lines, cells = self.lines.filter(chosen), self.cells.filter(chosen).iter_rows(named=True)
+        texts = repeat(None) if self.texts is None else self.texts.filter(chosen)
+        return heapq.merge(map(Row, lines, texts, cells), self.others, key=lambda row: row.line)
+
+
 class Table(NamedTuple):
     format: str
     columns: list[Column]
     rows: Callable[[], Rows]
     """Reads the file from its start, each time."""
+    blocks: Callable[[], Iterator[Block]] | None = None
+    """The same rows, if the format can give them as columns."""
 
 
 def cell(cells: Mapping[str, Any], column: Column) -> Any:

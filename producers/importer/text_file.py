@@ -44,14 +44,25 @@ class TextFile:
         """Numbered lines, each cut at `MAX_LINE` characters."""
         with self.open() as file:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE), ""), 1):
-                rest = line
-                while len(rest) == MAX_LINE and not rest.endswith("\n"):
-                    rest = file.readline(MAX_LINE)
+                _skip_rest(file, line)
                 yield number, line
+
+    def stretches(self, size: int) -> Iterator[str]:
+        """Whole lines, about `size` characters at a time. One that is over `MAX_LINE` may be cut anywhere past it."""
+        with self.open() as file:
+            while text := file.read(size):
+                end = file.readline(MAX_LINE)
+                _skip_rest(file, end)
+                yield text + end
 
     def head(self, count: int) -> list[str]:
         """The first lines that are not blank."""
         return list(islice((line[:50_000] for _, line in self.lines() if line.strip()), count))
+
+
+def _skip_rest(file: TextIO, line: str) -> None:
+    while len(line) == MAX_LINE and not line.endswith("\n"):
+        line = file.readline(MAX_LINE)
 
 
 def _sample(path: Path) -> bytes:

@@ -1,0 +1,93 @@
+"""Sorting more rows than memory holds."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_RUN_BYTES = 64 << 20
+_PIECE_BYTES = 256 << 10
+_MERGE_BYTES = 16 << 20
+
+
+class DiskSort:
+    """Rows are written in sorted runs, cut into pieces. To merge them takes one piece of each run in memory.
+
+    DuckDB is no use here: with rows of a few kilobytes it runs out of memory instead of spilling.
+    """
+
+    def __init__(self, path: Path, schema: pa.Schema, keys: tuple[str, str]) -> None:
+        """The two `keys` are integer columns, which together tell any two rows apart."""
+        self._path, self._schema, self._keys = path, schema, keys
+        self._file = pa.OSFile(str(path), "w")
+        self._writer = pa.ipc.new_file(self._file, schema)
+        self._held: list[pa.RecordBatch] = []
+        self._held_bytes = 0
+        self._starts: list[tuple[int, int]] = []
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self._held.append(batch)
+        self._held_bytes += batch.nbytes
+        if self._held_bytes >= _RUN_BYTES:
+            self._write_run()
+
+    def finish(self) -> None:
+        self._write_run()
+        self._writer.close()
+        self.close()
+
+    def merged(self) -> Iterator[pa.RecordBatch]:
+        """Pieces are read in the order of their first rows, so whatever comes before the next piece is complete."""
+        order = sorted(range(len(self._starts)), key=self._starts.__getitem__)
+        with pa.OSFile(str(self._path)) as file:
+            reader, held, fresh = pa.ipc.open_file(file), [], 0
+            for number in order:
+                if fresh >= _MERGE_BYTES:
+                    ready, held = self._before(held, self._starts[number])
+                    yield self._sorted(ready)
+                    fresh = 0
+                held.append(reader.get_batch(number))
+                fresh += held[-1].get_total_buffer_size()
+            if held:
+                yield self._sorted(held)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write_run(self) -> None:
+        if self._held:
+            self._held_bytes = 0
+            for piece in cut(self._sorted(self._held), _PIECE_BYTES):
+                self._starts.append((piece[self._keys[0]][0].as_py(), piece[self._keys[1]][0].as_py()))
+                self._writer.write_batch(piece)
+
+    def _sorted(self, batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+        """The list is emptied, to free its memory early."""
+        whole = pa.concat_batches(batches)
+        batches.clear()
+        return whole.sort_by([(key, "ascending") for key in self._keys])
+
+    def _before(
+        self, pieces: list[pa.RecordBatch], limit: tuple[int, int]
+    ) -> tuple[list[pa.RecordBatch], list[pa.RecordBatch]]:
+        before, after = [], []
+        for piece in pieces:
+            first, second = (piece[key].to_numpy() for key in self._keys)
+            count = np.count_nonzero((first < limit[0]) | (first == limit[0]) & (second < limit[1]))
+            before.append(piece[:count])
+            if count < len(piece):
+                after.append(piece[count:])
+        return before, after
+
+
+def cut(batch: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
+    """Slices of about `size` bytes, however unevenly the text is spread over the rows."""
+    sizes = np.full(len(batch), 6 * batch.num_columns)
+    for column in batch.columns:
+        if column.type == pa.string():
+            sizes += pc.binary_length(column).fill_null(0).to_numpy()
+    starts = np.flatnonzero(np.diff(sizes.cumsum() // size, prepend=-1)).tolist()
+    for start, end in zip(starts, [*starts[1:], len(batch)], strict=False):
+        yield batch[start:end]
