@@ -7,13 +7,14 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import crawleruseragents
+import psutil
 
 from clickstream.admin import apply_topics
 from clickstream.admin.local import LocalKafka
@@ -26,6 +27,13 @@ HERE = Path(__file__).absolute().parent
 WORK = ("-m", "clickstream.admin.cli", "work")
 
 _SPAN_SECONDS = 120
+_WATCH_SECONDS = 0.05
+# A small launcher does the timing, as a child inherits its parent's peak memory.
+_LAUNCHER = (
+    "import os, sys, time; began = time.monotonic(); "
+    "_, status, used = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0); "
+    "print(used.ru_utime + used.ru_stime, time.monotonic() - began, used.ru_maxrss); sys.exit(bool(status))"
+)
 
 
 class Cost(NamedTuple):
@@ -46,8 +54,17 @@ def cluster() -> Iterator[Settings]:
             kafka.stop()
 
 
-def fill(settings: Settings, events: int, users: int, only_user: str | None = None) -> dict[str, int]:
-    """Send the traffic, and count it with plain sets. Within two minutes, each user has one session."""
+def fill(
+    settings: Settings,
+    events: int,
+    users: int,
+    only_user: str | None = None,
+    note: Callable[[dict[str, Any], bool], None] = lambda record, is_bot: None,
+) -> dict[str, int]:
+    """Send the traffic, and count it with plain sets. Within two minutes, each user has one session.
+
+    `note` is shown each event that is no duplicate.
+    """
     apply_topics(settings)
     start = time.time_ns() // 10**6 - _SPAN_SECONDS * 1000
     records = islice(traffic(start, events / _SPAN_SECONDS, users, seed=1), events)
@@ -62,7 +79,9 @@ def fill(settings: Settings, events: int, users: int, only_user: str | None = No
                     is_bot[agent] = crawleruseragents.is_crawler(agent)
                 if record["eventId"] in ids:
                     expected["duplicates"] += 1
-                elif is_bot[agent]:
+                    continue
+                note(record, is_bot[agent])
+                if is_bot[agent]:
                     expected["bot_events"] += 1
                 else:
                     expected["events"] += 1
@@ -84,18 +103,40 @@ def variables(settings: Settings) -> dict[str, str]:
 
 
 def measure(settings: Settings, *arguments: object) -> Cost:
-    """The whole process, from its start. A small launcher times it, as a child inherits its parent's peak memory."""
-    launcher = (
-        "import os, sys, time; began = time.monotonic(); "
-        "_, status, used = os.wait4(os.posix_spawn(sys.executable, [sys.executable, *sys.argv[1:]], os.environ), 0); "
-        "print(used.ru_utime + used.ru_stime, time.monotonic() - began, used.ru_maxrss); sys.exit(bool(status))"
-    )
-    command = [sys.executable, "-c", launcher, *map(str, arguments)]
-    done = subprocess.run(command, env=variables(settings), capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    cpu, wall, peak = map(float, done.stdout.split())
-    return Cost(cpu, wall, peak / (1 << 20 if sys.platform == "darwin" else 1 << 10))
+    """A whole Python process, from its start."""
+    return measure_command(settings, [sys.executable, *arguments])[0]
+
+
+def measure_command(
+    settings: Settings,
+    command: Sequence[object],
+    limit: float = float("inf"),
+    watch: Callable[[psutil.Process], None] | None = None,
+) -> tuple[Cost, list[str]]:
+    """A whole process, and the lines that it printed. It is shown to `watch` often, and has `limit` seconds."""
+    launch, deadline = [sys.executable, "-c", _LAUNCHER, *map(str, command)], time.monotonic() + limit
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with psutil.Popen(launch, env=variables(settings), text=True, **pipes) as launcher:
+        children = []
+        try:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    output, errors = launcher.communicate(timeout=_WATCH_SECONDS)
+                    break
+                if time.monotonic() > deadline:
+                    sys.exit(f"Not finished after {limit:,.0f} s: {' '.join(launch[3:])}")
+                with suppress(psutil.Error):  # It has just ended.
+                    if (children := children or launcher.children()) and watch:
+                        watch(children[0])
+        finally:
+            for child in children:
+                with suppress(psutil.Error):
+                    child.kill()
+    if launcher.returncode:
+        sys.exit(errors or f"Failed: {' '.join(launch[3:])}")
+    *lines, used = output.splitlines()
+    cpu, wall, peak = map(float, used.split())
+    return Cost(cpu, wall, peak / (1 << 20 if sys.platform == "darwin" else 1 << 10)), lines
 
 
 def fresh(settings: Settings, run: str, store: str | None) -> Settings:
