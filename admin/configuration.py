@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..common.errors import ClickstreamError
-from ..common.settings import DEFAULT_FILE, Settings, flatten, load_settings, read_environment, read_file
+from ..common.setting_sources import DEFAULT_FILE, flatten, read_environment, read_file
+from ..common.settings import Settings, load_settings
 
 _EXAMPLES = {
     "exclude": '[{ version = "2.4.1", from = "2026-01-31T09:00", to = "2026-01-31T11:00" }]',

@@ -1,9 +1,6 @@
 """Every setting, read from `clickstream.toml` and the environment."""
 
-import json
-import os
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -26,12 +23,8 @@ from pydantic import (
 )
 
 from .errors import ClickstreamError, suggest
+from .setting_sources import flatten, merged, read_environment, read_file
 from .times import format_duration, parse_duration
-
-DEFAULT_FILE = Path("clickstream.toml")
-_PREFIX = "CLICKSTREAM_"
-# Kubernetes sets variables such as CLICKSTREAM_PORT for any service named clickstream.
-_SERVICE_LINK = re.compile(r"(?!.*__)CLICKSTREAM(_\w+)?_(SERVICE_(HOST|PORT)\w*|PORT(_\d+_\w+)?)")
 
 # librdkafka properties that a guarantee rests on, and what would break.
 _FIXED_PROPERTIES = {
@@ -76,15 +69,6 @@ def _kafka_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", name):
         raise ValueError(f"{name!r} must be 1 to 200 letters, digits, dots, hyphens or underscores")
     return name
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested tables as dotted keys."""
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 Duration = Annotated[
@@ -226,7 +210,7 @@ class WorkerSettings(_Section):
     """How often a worker that has caught up commits."""
     batch_size: int = Field(default=250_000, ge=1)
     """The most events in one commit."""
-    cache_size: ByteSize = ByteSize(1 << 30)
+    cache_size: ByteSize = ByteSize(3 << 30)
     """The most memory for ids, visitors and sessions read from the store."""
 
 
@@ -378,53 +362,18 @@ class Settings(_Section):
     def group(self, name: str) -> str:
         return f"{self.group_prefix or self.topic.name}.{name}"
 
+    def owns(self, group: str) -> bool:
+        """Whether `group` could give this name. Another pipeline's prefix may begin with ours: clicks.eu.metrics."""
+        return group == self.group(group.rpartition(".")[2])
+
     def replace(self, **changes: Any) -> "Settings":
         """A copy with some values changed. Sections are given as dicts, and merged."""
-        return _validated(_merged(self.model_dump(exclude_unset=True), changes))
+        return _validated(merged(self.model_dump(exclude_unset=True), changes))
 
 
 def load_settings(file: str | Path | None = None) -> Settings:
     """Read `file` (by default `clickstream.toml`, if there is one), overridden by the environment."""
-    return _validated(_merged(read_file(file), read_environment()))
-
-
-def read_file(file: str | Path | None) -> dict[str, Any]:
-    if file is None and not DEFAULT_FILE.exists():
-        return {}
-    path = Path(file or DEFAULT_FILE)
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise ClickstreamError(f"Cannot read the settings file {path}: {error.strerror}.") from None
-    except ValueError as error:
-        raise ClickstreamError(f"{path} is not TOML in UTF-8: {error}.") from None
-
-
-def read_environment() -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for name, text in sorted(os.environ.items()):
-        if not name.startswith(_PREFIX) or not text or _SERVICE_LINK.fullmatch(name):
-            continue
-        path = name.removeprefix(_PREFIX).lower().split("__")
-        value: Any = text
-        # Below a table, as with a password under kafka.client, a bracket is only text.
-        if text[0] in "[{" and len(path) < 3 and path[-1] not in ("visitor_key", "bootstrap_servers"):
-            try:
-                value = json.loads(text)
-            except ValueError as error:
-                raise ClickstreamError(f"{name} is not valid JSON: {error}.") from None
-        for key in reversed(path):
-            value = {key: value}
-        values = _merged(values, value)
-    return values
-
-
-def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in changes.items():
-        both_tables = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        merged[key] = _merged(base[key], value) if both_tables else value
-    return merged
+    return _validated(merged(read_file(file), read_environment()))
 
 
 def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:

@@ -90,6 +90,12 @@ def test_the_environment_overrides_the_file_key_by_key(monkeypatch):
     assert settings.kafka.client == {"sasl.username": "u", "sasl.password": "[new"}
 
 
+@pytest.mark.parametrize("password", ["[x7}", "{}"])
+def test_a_password_that_starts_with_a_bracket_is_text(monkeypatch, password):
+    monkeypatch.setenv("CLICKSTREAM_DASHBOARD__PASSWORD", password)
+    assert load_settings().dashboard.password.get_secret_value() == password
+
+
 def test_kubernetes_service_variables_are_no_settings(monkeypatch):
     for name in ("PORT", "SERVICE_HOST", "COLLECTOR_PORT_8080_TCP_ADDR"):
         monkeypatch.setenv(f"CLICKSTREAM_{name}", "x")
