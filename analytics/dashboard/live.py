@@ -80,7 +80,7 @@ class Live:
         parts = [span._replace(end=midnight), span._replace(start=midnight)]
         days, rest = (self._stats(site, part)["totals"] if part.start < part.end else {} for part in parts)
         if whole_days and rest:
-            rest["visitors"] = round(rest["visitors"] * self._share_of_visitors(site, parts[1]))
+            rest["visitors"] = self._visitors_so_far(site, parts[1], rest["sessions"])
         totals = {name: days.get(name, 0) + rest.get(name, 0) for name in days | rest}
         return {
             "from": span.times["start"].isoformat(),
@@ -90,11 +90,10 @@ class Live:
             "series": dense(self._stats(site, span, every=every), span, every, span.end)["series"],
         }
 
-    def _share_of_visitors(self, site: str | None, morning: Period) -> float:
+    def _visitors_so_far(self, site: str | None, morning: Period, sessions: int) -> int:
         """A day's distinct visitors are kept only for all of it. Its sessions tell how many had come by a time."""
-        day = morning._replace(end=bucket_end(morning.start, "day", morning.zone))
-        begun, in_all = (self._stats(site, span)["totals"]["sessions"] for span in (morning, day))
-        return begun / in_all if in_all else 1
+        day = self._stats(site, morning._replace(end=bucket_end(morning.start, "day", morning.zone)))["totals"]
+        return round(day["visitors"] * sessions / day["sessions"]) if day["sessions"] else day["visitors"]
 
     def _stats(self, site: str | None, span: Period, **options: Any) -> Report:
         options |= span.times

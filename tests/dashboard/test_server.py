@@ -97,6 +97,20 @@ def test_the_period_before_is_cut_at_the_same_time_on_the_clock(offline, serve, 
     assert server.get("/api/overview?period=all").body["from"] == "2026-10-24T00:00:00+02:00"
 
 
+@pytest.mark.parametrize("clock", ["00:30", "00:59", "01:00"])
+def test_visitors_of_part_of_a_day_are_its_share_even_if_that_part_is_one_hour(offline, serve, monkeypatch, clock):
+    def at(time):
+        return int(datetime.fromisoformat(f"2026-10-{time}Z").timestamp() * 1000)
+
+    times = ["24T00:10", "24T00:20", "24T11:00", "24T20:00"]
+    view = {"event_type": "page_view", "site": "default", "partition": 0}
+    with Store(offline) as store:
+        events = [view | {"event_id": time, "user_id": time, "timestamp": at(time)} for time in times]
+        apply(MetricsProjection(offline, store), events)
+    monkeypatch.setattr(live, "now_ms", lambda: at(f"25T{clock}:20"))
+    assert serve(offline).get("/api/overview?period=today").body["previous"]["totals"]["visitors"] == 2
+
+
 def statuses(server):
     return [server.get(path).status for path in ("/api/overview", "/api/users", "/health/ready", "/")]
 
