@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ...common.settings import Settings
+from ...schemas.values import json_value
 from . import views
 from .engine import rows
 from .filters import Selection, check_count
@@ -68,7 +69,7 @@ def journey(
 def _properties(text: str | None) -> dict[str, Any]:
     """Another producer's Avro can hold any text here."""
     try:
-        found = json.loads(text or "{}", parse_constant=str)
+        found = json_value(json.loads(text or "{}", parse_constant=str))
     except (ValueError, RecursionError):
         found = text
     return found if isinstance(found, dict) else {"properties": found}

@@ -90,3 +90,13 @@ def test_names_and_values_stay_text(archived):
     assert "No event matches" in explore(settings, filters=filters)["notes"][0]
     (session,) = journey(settings, hostile)["sessions"]
     assert session["timeline"][0]["properties"]["cart"] == {"size": 2}
+
+
+def test_a_journey_can_be_sent_as_json_whatever_another_producer_put_in_properties(archived):
+    texts = ['{"name": "a\\ud83d", "size": 1e999, "rate": NaN}', "[1]", "{not json"]
+    (session,) = journey(archived(*({"properties": text} for text in texts)), "ann")["sessions"]
+    assert [event["properties"] for event in session["timeline"]] == [
+        {"name": "a\ufffd", "size": "inf", "rate": "NaN"},
+        {"properties": [1]},
+        {"properties": "{not json"},
+    ]
