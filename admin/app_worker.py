@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
+from ..common.backoff import when_available
 from ..common.errors import ClickstreamError
 from ..common.health import Health, serving
 from ..common.settings import Settings
@@ -18,7 +19,7 @@ from ..consumers.app.loading import load_app
 from ..consumers.store import Store
 from ..consumers.store.work import has_work_due
 from ..producers.relay import Relay
-from .work import end_offsets, has_drained, run_member, when_available
+from .work import end_offsets, has_drained, run_member
 
 log = logging.getLogger(__name__)
 

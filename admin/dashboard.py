@@ -80,7 +80,7 @@ class Pipeline:
         if time.monotonic() >= self._groups_expire:
             groups = Groups(self._settings)
             # Only ours: a shared cluster can have thousands.
-            found = [groups.describe(name) for name in groups.names if name.startswith(self._settings.group(""))]
+            found = [groups.describe(name) for name in groups.names if self._settings.owns(name)]
             self._groups = [
                 {name: row[name] for name in _OF_A_GROUP} | {"members": len(row["members"])} for row in found
             ]

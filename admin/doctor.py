@@ -193,8 +193,8 @@ class _Checks:
 
     def lag(self) -> Findings:
         found = Groups(self._settings)
-        prefix, archive = self._settings.group(""), self._settings.group("archive")
-        ours = [name for name in (*found.names, archive) if name.startswith(prefix) and found.standing(name).stored]
+        names = filter(self._settings.owns, (*found.names, self._settings.group("archive")))
+        ours = [name for name in names if found.standing(name).stored]
         for name in dict.fromkeys([self._group, *ours]):
             yield from self._lag_of(found, name)
 

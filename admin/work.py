@@ -4,24 +4,22 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from prometheus_client import Counter
 
-from ..common.backoff import Backoff
+from ..common.backoff import when_available
 from ..common.cluster import Cluster
-from ..common.errors import ClickstreamError, Unavailable
+from ..common.errors import ClickstreamError
 from ..common.health import Health, serving
 from ..common.settings import Settings
 from ..consumers.metrics.projection import MetricsProjection
-from ..consumers.projection import Projection
+from ..consumers.projection import Position, Projection
 from ..consumers.store import Store
 from ..consumers.store.groups import read_groups
 from ..consumers.worker import Worker
 from ..producers.simulator import simulate
 from .groups import archive_projection, check_same_store
-
-T = TypeVar("T")
 
 _SIMULATED = Counter("clickstream_simulated_events_total", "Events that the simulator has sent.")
 
@@ -123,6 +121,11 @@ def end_offsets(settings: Settings) -> dict[int, int]:
     return cluster.end_offsets(settings.topic.name, cluster.topic(settings.topic.name).partitions)
 
 
+def offsets_in(positions: Mapping[int, Position], epoch: int) -> dict[int, int]:
+    """An offset of an earlier epoch says nothing of how far the present topic has been read."""
+    return {partition: at.offset for partition, at in positions.items() if at.epoch == epoch}
+
+
 def has_reached(offsets: Mapping[int, int], goal: Mapping[int, int]) -> bool:
     return all(offsets.get(partition, -1) >= end for partition, end in goal.items())
 
@@ -137,16 +140,3 @@ def has_drained(store: Store, projection: Projection, offsets: Mapping[int, int]
 
 def _paused(projection: Projection) -> ClickstreamError:
     return ClickstreamError(f"{projection.group} is paused. `clickstream groups resume` ends that.")
-
-
-def when_available(opening: Callable[[], T], stop: threading.Event, health: Health) -> T | None:
-    """Wait out an outage at the start. None if `stop` comes first."""
-    backoff = Backoff(stop)
-    while not stop.is_set():
-        health.turn()
-        try:
-            return opening()
-        except Unavailable as error:
-            health.problem = str(error)
-            backoff.wait(error)
-    return None

@@ -113,8 +113,8 @@ def stats(
 
 
 def aggregate_names(connection: sa.Connection, settings: Settings) -> list[str]:
-    ours, prefix = read_groups(connection).values(), settings.group("")
-    return [g.name.removeprefix(prefix) for g in ours if g.kind == "aggregate" and g.name.startswith(prefix)]
+    ours = (group for group in read_groups(connection).values() if settings.owns(group.name))
+    return [group.name.removeprefix(settings.group("")) for group in ours if group.kind == "aggregate"]
 
 
 def _sums(reader: Reader, span: Range, every: Grain | None, limit: int) -> dict[str, Any]:
@@ -133,9 +133,13 @@ def _sums(reader: Reader, span: Range, every: Grain | None, limit: int) -> dict[
 
 
 def check_choices(every: str | None, by: str | None, aggregates: Sequence[str] = ()) -> None:
-    for value, kind, known in ((every, "bucket size", GRAINS), (by, "dimension", (*DIMENSIONS, *aggregates))):
-        if value is not None and value not in known:
-            raise WrongChoice(f"{value!r} is not a {kind}.{suggest(value, known)}\nChoose from: {', '.join(known)}.")
+    check_choice(every, "bucket size", GRAINS)
+    check_choice(by, "dimension", (*DIMENSIONS, *aggregates))
+
+
+def check_choice(value: str | None, kind: str, known: Sequence[str]) -> None:
+    if value is not None and value not in known:
+        raise WrongChoice(f"{value!r} is not a {kind}.{suggest(value, known)}\nChoose from: {', '.join(known)}.")
 
 
 def _in_ordinary_units(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,8 +3,15 @@
 import logging
 import random
 import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from .errors import Unavailable
+
+if TYPE_CHECKING:  # It would load Prometheus into every producer.
+    from .health import Health
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -29,3 +36,16 @@ class Backoff:
 
     def reset(self) -> None:
         self._seconds = 0.0
+
+
+def when_available(opening: Callable[[], T], stop: threading.Event, health: "Health") -> T | None:
+    """Wait out an outage at the start. None if `stop` comes first."""
+    backoff = Backoff(stop)
+    while not stop.is_set():
+        health.turn()
+        try:
+            return opening()
+        except Unavailable as error:
+            health.problem = str(error)
+            backoff.wait(error)
+    return None

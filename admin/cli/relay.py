@@ -1,14 +1,13 @@
 """The command that sends an outbox to Kafka."""
 
 import logging
-import threading
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...common.backoff import Backoff
-from ...common.errors import Unavailable
+from ...common.backoff import when_available
 from ...common.logs import log_to_stderr
 from ...common.settings import Settings
 from ...common.signals import stop_on_signals
@@ -17,7 +16,6 @@ from .output import print_json
 
 if TYPE_CHECKING:
     from ...common.database import Database
-    from ...common.health import Health
 
 log = logging.getLogger(__name__)
 app = typer.Typer()
@@ -42,10 +40,9 @@ def relay(
         from ...producers.relay import Relay
 
         health, secret = Health(), settings.outbox.url
+        url = url or (secret.get_secret_value() if secret else None)
         with serving(health, settings.worker.host, settings.worker.port):
-            if database := _wait_for_tables(
-                settings, url or (secret.get_secret_value() if secret else None), stop, health
-            ):
+            if database := when_available(partial(_with_tables, settings, url), stop, health):
                 log.info("Relaying the outbox in %s", database.name)
                 with closing(database):
                     Relay(settings, database, health).run(stop, drain)
@@ -53,22 +50,14 @@ def relay(
         print_json({"drained": drain and not stop.is_set()})
 
 
-def _wait_for_tables(settings: Settings, url: str | None, stop: threading.Event, health: "Health") -> "Database | None":
+def _with_tables(settings: Settings, url: str | None) -> "Database":
     from ...common.database import Database
     from ...consumers.store import Store
     from ...producers import outbox
 
-    backoff = Backoff(stop)
-    while not stop.is_set():
-        health.turn()
-        try:
-            if url is None:
-                return Store(settings)  # Its tables come from its migrations.
-            database = Database(settings, url)
-            with database.transaction() as connection:
-                outbox.create_tables(connection)
-            return database
-        except Unavailable as error:
-            health.problem = str(error)
-            backoff.wait(error)
-    return None
+    if url is None:
+        return Store(settings)  # Its tables come from its migrations.
+    database = Database(settings, url)
+    with database.transaction() as connection:
+        outbox.create_tables(connection)
+    return database

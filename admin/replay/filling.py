@@ -26,7 +26,7 @@ from ...consumers.worker import Worker
 from ...producers import outbox
 from ...producers.relay import Relay
 from ..groups import Groups, mirror_offsets
-from ..work import end_offsets, has_reached
+from ..work import end_offsets, has_reached, offsets_in
 from .feeding import count_archived
 
 log = logging.getLogger(__name__)
@@ -81,21 +81,18 @@ class Filler:
 
     def catch_up(self, day: int) -> None:
         """Count the backlog, if no worker does, so that the days before `day` are frozen with all sent for them."""
-        goal, group = end_offsets(self.settings), self.group()
+        topic, goal, group = self.settings.topic, end_offsets(self.settings), self.group()
         projection, patience = self._projection(group.generation), time.monotonic() + 2
         if group.paused:
             cluster = Cluster(self.settings)
-            needed, firsts = (
-                cluster.offsets_at(self.settings.topic.name, goal, day),
-                cluster.first_offsets(self.settings.topic.name, goal),
-            )
-            if not has_reached(firsts | {p: at.offset for p, at in projection.positions().items()}, needed):
+            reached = cluster.first_offsets(topic.name, goal) | offsets_in(projection.positions(), topic.epoch)
+            if not has_reached(reached, cluster.offsets_at(topic.name, goal, day)):
                 raise ClickstreamError(
                     f"{self.name} is paused, and has yet to read records from days that this would freeze.\n"
                     "Give an earlier day, or resume the group first."
                 )
             return
-        while not has_reached({p: at.offset for p, at in projection.positions().items()}, goal):
+        while not has_reached(offsets_in(projection.positions(), topic.epoch), goal):
             if time.monotonic() > patience:
                 return self._run(group.generation, "Catching up", goal, lambda offsets: has_reached(offsets, goal))
             time.sleep(0.1)

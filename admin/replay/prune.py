@@ -23,7 +23,7 @@ from ...consumers.store.generations import (
 )
 from ...consumers.store.groups import lock_group, read_groups, update_group
 from ...consumers.store.offsets import read_positions, runs_read
-from ..work import end_offsets, has_reached
+from ..work import end_offsets, has_reached, offsets_in
 from .filling import Filler, Progress
 from .reach import day_of
 
@@ -39,7 +39,7 @@ def prune(
         with store.snapshot() as connection:
             groups, size = read_groups(connection).values(), state_bytes(connection)
         day = _freeze(store, stop, filler.name, before, filler.catch_up)
-        for group in (group for group in groups if group.name.startswith(settings.group(""))):
+        for group in (group for group in groups if settings.owns(group.name)):
             if group.kind == "handler":
                 drop_state(store, group.generation, day // HOUR - 1, stop)
             elif group.kind == "aggregate":
@@ -87,7 +87,7 @@ def _await_workers(settings: Settings, store: Store, generation: int, _day: int)
     goal, deadline = end_offsets(settings), time.monotonic() + 10
     while time.monotonic() < deadline:
         with store.snapshot() as connection:
-            if has_reached({p: at.offset for p, at in read_positions(connection, generation).items()}, goal):
+            if has_reached(offsets_in(read_positions(connection, generation), settings.topic.epoch), goal):
                 return
         time.sleep(0.2)
     raise ClickstreamError("Its workers are behind.")

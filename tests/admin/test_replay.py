@@ -10,6 +10,7 @@ from random import Random
 import pytest
 import sqlalchemy as sa
 
+from clickstream.admin import work_app
 from clickstream.admin.groups import set_paused
 from clickstream.admin.offsets import Target, execute_reset, plan_reset
 from clickstream.admin.replay import prune, replay, revert
@@ -17,6 +18,7 @@ from clickstream.admin.topics import apply_topics, delete_topic
 from clickstream.admin.work import end_offsets
 from clickstream.analytics import stats
 from clickstream.common import ClickstreamError
+from clickstream.consumers import App
 from clickstream.consumers.store import Store, tables
 from support import on_both_databases, oracle, wait_for
 from support.oracle import HOUR, MINUTE
@@ -202,6 +204,33 @@ def test_prune_drops_old_state_and_the_open_days_stay_exact(settings, spawn):
     wait_for(lambda: committed(settings) == len(log))
     assert stored_counters(settings) == spliced(oracle.count(older), oracle.count(log), day)
     assert prune(settings, moment(FIRST), threading.Event())["frozen_before"] == moment(day).isoformat()
+
+
+def test_prune_first_counts_the_backlog_of_a_recreated_topic(settings):
+    send(settings, days(0, 2))
+    drain(settings)
+    delete_topic(settings, settings.topic.name, lambda changes: True)
+    settings = settings.replace(topic={"epoch": 1})
+    apply_topics(settings)
+    send(settings, fewer := days(2, 3)[:20])  # They end before the offsets that the old topic was read to.
+    prune(settings, moment(FIRST + 3 * DAY), threading.Event())
+    assert stored_counters(settings) == oracle.count(days(0, 2) + fewer)
+
+
+def test_prune_leaves_alone_a_pipeline_in_the_same_store_whose_prefix_starts_alike(settings):
+    app, stop, other = App(), threading.Event(), settings.replace(group_prefix=settings.group("eu"))
+    app.aggregate("#", name="seen")(lambda event: [("all", 1)])
+
+    def send_and_sum(number):
+        send(settings, [oracle.random_event(Random(0), FIRST) | {"event_id": str(number), "user_agent": None}])
+        work_app(app, other, stop, drain=True)
+        return stats(other, by="seen")["breakdown"]
+
+    assert send_and_sum(1) == [{"value": "all", "events": 1, "sum": 1}]
+    prune(settings, moment(FIRST + DAY), stop)
+    assert send_and_sum(2) == [{"value": "all", "events": 2, "sum": 2}]
+    with pytest.raises(ClickstreamError, match="not a dimension"):
+        stats(settings, by="eu.seen")
 
 
 def test_a_paused_groups_backlog_is_not_frozen_out(settings):
