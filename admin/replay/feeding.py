@@ -7,15 +7,16 @@ from datetime import date
 
 import polars as pl
 
+from ...analytics.queries.views import in_runs
 from ...common.settings import Settings
-from ...common.times import DAY, from_ms
+from ...common.times import from_ms
+from ...consumers.archive.contents import unreached
 from ...consumers.archive.rows import from_rows
+from ...consumers.metrics.definition import Definition
 from ...consumers.pending import MAX_BYTES
 from ...consumers.projection import Conflict, Move, Position, Projection, Run
 from ...consumers.store.generations import Freeze, Generation
 from .history import History
-
-_LONGEST_LEAD_IN = 2 * DAY
 
 
 def count_archived(
@@ -30,33 +31,46 @@ def count_archived(
 
     A new generation has recorded what the archive lacks. Any other is left before that, for its worker to report.
     """
-    freeze = generation.freeze
-    is_first, counted = True, freeze.counted if freeze else ()
+    is_first = True
     while not stop.is_set():
         history, positions = History(settings), projection.positions()
-        behind = {p: at for p, at in history.handovers.items() if p not in positions or positions[p] < at}
+        behind = unreached(positions, history.handovers)
         if not is_new:
             is_unexpired = history.expired_before <= generation.created_at
             behind = {p: at for p, at in behind.items() if is_unexpired and history.holds_after(p, positions.get(p))}
-        firsts = {p: Position(settings.topic.epoch, history.topic.id, span.start) for p, span in history.held.items()}
-        if not behind or not (is_first or any(p not in positions or positions[p] < firsts[p] for p in behind)):
+        beyond_kafka = behind.keys() & unreached(positions, history.firsts).keys()
+        if not (behind if is_first else beyond_kafka):
             return
         is_first = False
         with suppress(Conflict):  # The generation's own workers have come back.
-            for epoch, ends in history.contents.ends.items():
-                goals = {p: min(at, behind[p]) for p, at in ends.items() if p in behind and epoch <= behind[p].epoch}
-                # Up to the freeze only the open days are read, and Kafka is quicker for the little that follows.
-                for p, end in {run.partition: run.end for run in counted if run.epoch == epoch}.items():
-                    if p in goals and p in positions and max(positions[p], firsts[p]) < goals[p]._replace(offset=end):
-                        goals[p] = goals[p]._replace(offset=min(end, goals[p].offset))
-                _count_epoch(history, projection, goals, freeze, stop, progress)
+            for epoch in history.contents.ends:
+                goals = _goals(history, epoch, behind, positions, generation.freeze)
+                _count_epoch(history, projection, goals, generation, stop, progress)
+
+
+def _goals(
+    history: History,
+    epoch: int,
+    handovers: Mapping[int, Position],
+    positions: Mapping[int, Position],
+    freeze: Freeze | None,
+) -> dict[int, Position]:
+    """How far to read the archive's records of one epoch."""
+    ends = history.contents.ends[epoch]
+    goals = {p: min(at, handovers[p]) for p, at in ends.items() if p in handovers and epoch <= handovers[p].epoch}
+    # Up to the freeze only the open days are read, and Kafka is quicker for the little that follows.
+    frozen_at = {run.partition: run.end for run in (freeze.counted if freeze else ()) if run.epoch == epoch}
+    for p in goals.keys() & frozen_at.keys() & positions.keys():
+        if max(positions[p], history.firsts[p]) < (frozen := goals[p]._replace(offset=frozen_at[p])):
+            goals[p] = min(goals[p], frozen)
+    return goals
 
 
 def _count_epoch(
     history: History,
     projection: Projection,
     goals: Mapping[int, Position],
-    freeze: Freeze | None,
+    generation: Generation,
     stop: threading.Event,
     progress: Callable[[int, int], None],
 ) -> None:
@@ -73,19 +87,19 @@ def _count_epoch(
         return
     runs = [Run(at.epoch, p, positions[p].offset, at.offset) for p, at in goals.items() if positions[p] < at]
     total = sum(run.end - run.start for run in runs)
-    with closing(_batches(history, projection.columns, runs, _first_day(runs, freeze), stop)) as batches:
+    with closing(_batches(history, projection.columns, runs, _first_day(runs, generation), stop)) as batches:
         for events in batches:
             move(events, dict(events.group_by("partition").agg(pl.max("offset") + 1).rows()))
             progress(sum(positions[run.partition].offset - run.start for run in runs), total)
     move(pl.DataFrame(), {run.partition: run.end for run in runs})
 
 
-def _first_day(runs: Sequence[Run], freeze: Freeze | None) -> date | None:
+def _first_day(runs: Sequence[Run], generation: Generation) -> date | None:
     """Frozen days are not read, unless these runs may bring events for them, which are to be reported."""
-    if freeze and all(
+    if (freeze := generation.freeze) and all(
         any(run[:2] == c[:2] and c.start <= run.start and run.end <= c.end for c in freeze.counted) for run in runs
     ):
-        return from_ms(freeze.before - _LONGEST_LEAD_IN).date()
+        return from_ms(freeze.before - Definition.model_validate_json(generation.definition).lead_in).date()
     return None
 
 
@@ -95,10 +109,9 @@ def _batches(
     if not runs:
         return
     from ...analytics.queries.engine import connect  # A replay with no archive does without DuckDB.
-    from ...analytics.queries.recount import within
 
     names = ", ".join(f'"{name}"' for name in ("partition", "offset", *columns))
-    query = f'SELECT {names} FROM records WHERE {within(runs)} ORDER BY partition, "offset"'
+    query = f'SELECT {names} FROM records WHERE {in_runs(runs)} ORDER BY partition, "offset"'
     frames, count, size = [], 0, 0
     with connect(history.settings, first_day, table=history.table) as connection:
         for batch in connection.sql(query).to_arrow_reader(min(10_000, history.settings.worker.batch_size)):

@@ -23,6 +23,8 @@ class History:
         self.held = self._cluster.held(self.topic.name, self.topic.partitions)
         for position in set(self.contents.positions.values()):
             check_topic(position, self.topic, self._epoch)
+        self.firsts = {p: Position(self._epoch, self.topic.id, span.start) for p, span in self.held.items()}
+        """Where Kafka's records begin."""
         self.handovers = {p: self._handover(p, at) for p, at in self.contents.positions.items() if p in self.held}
         """Where each partition passes from the archive to Kafka."""
 
@@ -33,10 +35,10 @@ class History:
 
     def starts(self, sent_since: int | None, skip_lost: bool) -> dict[int, Position]:
         """Where new numbers start, which need no record that was sent before `sent_since`."""
-        offsets = {partition: span.start for partition, span in self.held.items()}
+        starts = dict(self.firsts)
         if sent_since is not None:
             offsets = self._cluster.offsets_at(self.topic.name, self.topic.partitions, sent_since)
-        starts = {partition: Position(self._epoch, self.topic.id, offset) for partition, offset in offsets.items()}
+            starts = {partition: at._replace(offset=offsets[partition]) for partition, at in starts.items()}
         for partition, handover in self.handovers.items():
             if handover >= starts[partition] or skip_lost or sent_since is None:
                 first = next(ends[partition] for ends in self.contents.ends.values() if partition in ends)

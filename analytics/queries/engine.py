@@ -44,8 +44,6 @@ def connect(
     every row. Neither reads a file until it is queried. Times can be fetched as Arrow, or as `epoch_ms(…)`.
     """
     archive = Archive(settings)
-    spill = settings.data_dir / "queries"
-    spill.mkdir(parents=True, exist_ok=True)
     config: dict[str, Any] = {
         "memory_limit": f"{settings.archive.query_memory}B",
         "autoinstall_known_extensions": False,
@@ -54,7 +52,7 @@ def connect(
         "preserve_insertion_order": False,
     }
     with (
-        tempfile.TemporaryDirectory(dir=spill) as folder,
+        scratch_folder(settings) as folder,
         duckdb.connect(config=config | {"temp_directory": folder}) as connection,
         _explained(archive.name),
         _deadline(connection, timeout),
@@ -66,6 +64,12 @@ def connect(
         connection.execute(f"CREATE VIEW all_records AS FROM {source}")
         connection.execute(f"CREATE VIEW records AS FROM all_records WHERE {' AND '.join(days) or 'true'}")
         yield connection
+
+
+def scratch_folder(settings: Settings) -> tempfile.TemporaryDirectory[str]:
+    """In `data_dir`, since the system's temporary folder may be small, or in memory."""
+    (parent := settings.data_dir / "queries").mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(dir=parent)
 
 
 def rows(connection: Connection, query: str, parameters: dict[str, Any] | None = None) -> list[dict[str, Any]]:

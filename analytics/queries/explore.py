@@ -7,10 +7,10 @@ from typing import Any
 from ...common.buckets import GRAINS, Grain, bucket_start
 from ...common.settings import Settings
 from ...common.times import MINUTE
-from ..stats import WrongChoice
+from ..stats import WrongChoice, check_choice
 from . import views
 from .engine import rows
-from .filters import Selection, check_choice, check_count
+from .filters import Selection, check_count
 from .scope import Scope, open_scope, span_of, within
 
 MAX_ROWS = 10_000
@@ -34,8 +34,7 @@ def explore(
     `events` and `revenue`. With `every`, `series` has those and `start` for each bucket that is not empty. With `by`,
     `breakdown` has those and `value`, for the `limit` values with most users.
     """
-    if every is not None:
-        check_choice(every, "bucket size", GRAINS)
+    check_choice(every, "bucket size", GRAINS)
     check_count(limit, "limit", MAX_ROWS)
     chosen, span = Selection(filters, by), span_of(settings, start, end)
     chosen.needs_sessions = True

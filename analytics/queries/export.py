@@ -14,9 +14,9 @@ import pyarrow.parquet
 from ...common.errors import ClickstreamError
 from ...common.settings import Settings
 from ...producers.importer.exported import COLUMNS, ESCAPED_START
-from ..stats import WrongChoice
+from ..stats import WrongChoice, check_choice
 from .engine import Connection
-from .filters import Selection, check_choice
+from .filters import Selection
 from .scope import open_scope, span_of
 from .views import LOG_ORDER, instant, literal
 

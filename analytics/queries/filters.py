@@ -67,11 +67,6 @@ class Selection:
         return f"coalesce(nullif(coalesce({found}), ''), '(none)')"
 
 
-def check_choice(value: str, kind: str, known: Sequence[str]) -> None:
-    if value not in known:
-        raise WrongChoice(f"{value!r} is not a {kind}.\nChoose from: {', '.join(known)}.")
-
-
 def check_count(value: int, name: str, most: int) -> None:
     if not 1 <= value <= most:
         raise WrongChoice(f"{name} must be from 1 to {most:,}, not {value:,}.")

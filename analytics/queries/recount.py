@@ -1,7 +1,6 @@
 """The live counters, worked out again in SQL from the archive's raw columns."""
 
 import glob
-from collections.abc import Iterable
 from pathlib import Path
 
 import polars as pl
@@ -13,7 +12,6 @@ from ...common.times import MINUTE
 from ...consumers.archive.rows import enriched
 from ...consumers.archive.table import DIMENSIONS, SCHEMA
 from ...consumers.metrics.definition import EVENT_DIMENSIONS, SESSION_DIMENSIONS, Definition
-from ...consumers.projection import Run
 from ...consumers.store.tables import MEASURES
 from ...schemas.values import REVENUE_UNIT
 from . import views
@@ -26,12 +24,6 @@ _KEPT = (
     *("epoch", "partition", "offset"),
 )
 _FRESH = pa.schema(SCHEMA.field(name) for name in (*_KEPT, *DIMENSIONS, "is_bot"))
-
-
-def within(runs: Iterable[Run]) -> str:
-    """A condition for the records in these runs."""
-    tests = [f'(epoch = {e} AND partition = {p} AND "offset" >= {a} AND "offset" < {b})' for e, p, a, b in runs]
-    return f"({' OR '.join(tests) or 'false'})"
 
 
 def recount(connection: Connection, source: str, definition: Definition, folder: Path) -> int:

@@ -1,7 +1,6 @@
 """The live numbers against SQL over the archive, both at the same offsets."""
 
 import logging
-import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,7 +19,7 @@ from ...common.errors import ClickstreamError
 from ...common.settings import Settings
 from ...common.times import from_ms, to_ms
 from ...consumers import enrichment
-from ...consumers.archive.contents import Contents, contents_of
+from ...consumers.archive.contents import Contents, contents_of, unreached
 from ...consumers.archive.table import Archive
 from ...consumers.metrics.definition import Definition
 from ...consumers.projection import Position, Run
@@ -31,9 +30,9 @@ from ...consumers.store.offsets import read_gaps, read_positions, runs_read
 from ...consumers.store.tables import counters
 from ...schemas.values import REVENUE_UNIT
 from ..whole_days import first_whole_day
-from .engine import Connection, connect, rows
-from .recount import COMPARED, parquet, recount, within
-from .views import instant
+from .engine import Connection, connect, rows, scratch_folder
+from .recount import COMPARED, parquet, recount
+from .views import in_runs, instant
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +58,7 @@ def verify(
 
     The archive is waited for while it moves towards the live numbers, and for `wait` while it does not.
     """
-    (spill := settings.data_dir / "queries").mkdir(parents=True, exist_ok=True)
-    with Store(settings) as store, tempfile.TemporaryDirectory(dir=spill) as temporary:
+    with Store(settings) as store, scratch_folder(settings) as temporary:
         folder = Path(temporary)
         live = _snapshot(settings, store, start, folder / "live.parquet")
         definition, freeze, zone = live.definition, live.generation.freeze, live.definition.zone
@@ -127,10 +125,11 @@ def _archive_past(
             contents = contents_of(table := archive.open())
         reached = contents.positions
         if any(
-            p in reached and reached[p].epoch == at.epoch and reached[p][1] != at.topic_id for p, at in goal.items()
+            p in reached and reached[p].epoch == at.epoch and reached[p].topic_id != at.topic_id
+            for p, at in goal.items()
         ):
             raise ClickstreamError(f"Could not compare: {archive.name} came from another topic.\nCheck archive.url.")
-        behind = {p: reached.get(p) for p, at in goal.items() if p not in reached or reached[p] < at}
+        behind = {p: reached.get(p) for p in unreached(reached, goal)}
         if table and not behind:
             return table, contents
         if left is None:
@@ -159,9 +158,9 @@ def _cut(live: _Live) -> str:
     """The records up to the live offsets, less those that came for a day once it was frozen."""
     runs = [Run(at.epoch, partition, 0, at.offset) for partition, at in live.positions.items()]
     earlier = " OR ".join(f"(partition = {run.partition} AND epoch < {run.epoch})" for run in runs)
-    kept = f"({within(runs)} OR {earlier})"
+    kept = f"({in_runs(runs)} OR {earlier})"
     if freeze := live.generation.freeze:
-        kept += f" AND (timestamp >= {instant(freeze.before)} OR {within(freeze.counted)})"
+        kept += f" AND (timestamp >= {instant(freeze.before)} OR {in_runs(freeze.counted)})"
     return f"(FROM records WHERE {kept})"
 
 

@@ -3,8 +3,11 @@
 Each function takes the name of a relation with the archive's columns, or a query in brackets, and gives a query.
 """
 
+from collections.abc import Iterable
+
 from ...common.times import MILLISECOND, to_ms
 from ...consumers.metrics.definition import Definition
+from ...consumers.projection import Run
 
 ENTRY_COLUMNS = {"entry_page": "page", "referrer": "referrer_host"} | {
     name: name for name in ("channel", "utm_source", "utm_medium", "utm_campaign")
@@ -25,6 +28,12 @@ def literal(text: str) -> str:
 
 def instant(ms: int) -> str:
     return f"make_timestamptz({ms * 1000})"
+
+
+def in_runs(runs: Iterable[Run]) -> str:
+    """A condition for the records in these runs."""
+    tests = [f'(epoch = {e} AND partition = {p} AND "offset" >= {a} AND "offset" < {b})' for e, p, a, b in runs]
+    return f"({' OR '.join(tests) or 'false'})"
 
 
 def label(text: str) -> str:

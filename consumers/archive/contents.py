@@ -65,6 +65,11 @@ def contents_of(table: DeltaTable | None) -> Contents:
     return Contents(ends, gaps, int(properties.get(EXPIRED_BEFORE, 0)), properties.get(PAUSED) == "true")
 
 
+def unreached(positions: Mapping[int, Position], goals: Mapping[int, Position]) -> dict[int, Position]:
+    """The goals of the partitions that stand before them, or have no position."""
+    return {p: goal for p, goal in goals.items() if p not in positions or positions[p] < goal}
+
+
 def moving(moves: Sequence[Move]) -> CommitProperties:
     """Fails if a rival has made a move in any of these partitions since the table was read."""
     offsets = {_name(at.epoch, move.partition): at.offset for move in moves for at in (move.start, move.end) if at}

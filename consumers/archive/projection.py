@@ -52,8 +52,9 @@ class ArchiveProjection(Projection):
 
         def commit(table: DeltaTable, contents: Contents) -> None:
             # A transaction only fails a writer whose handle is older than a rival's commit, so compare first.
+            positions = contents.positions
             for move in moves:
-                if contents.positions.get(move.partition) != move.start:
+                if positions.get(move.partition) != move.start:
                     raise Conflict(f"partition {move.partition} has been moved by another worker")
             if contents.paused and len(rows):
                 raise Conflict("the group is paused")
