@@ -2,41 +2,27 @@
 
 import logging
 import sys
-import time
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
-
 from ..common.cluster import Cluster
 from ..common.errors import ClickstreamError, Unavailable, suggest
-from ..common.kafka import consumer_properties, error_of, open_client
 from ..common.reading import first_records
 from ..common.settings import Settings
-from ..common.times import SECOND, now_ms
 from ..consumers.projection import Position
 from ..consumers.store import Store
 from ..consumers.store.groups import Group, read_groups, update_group
 from ..consumers.store.offsets import read_positions
 from ..consumers.store.store import ID_PREFIX
 from ..consumers.store.work import count_work
+from .kafka_groups import Place, committed_offsets, group_names, lags, members_of, set_offsets
 
 if TYPE_CHECKING:
     from ..consumers.archive.projection import ArchiveProjection
 
 log = logging.getLogger(__name__)
-
-_NO_COORDINATOR = {
-    KafkaError.NOT_COORDINATOR,
-    KafkaError.COORDINATOR_NOT_AVAILABLE,
-    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
-    KafkaError._WAIT_COORD,
-}
-
-Place = tuple[str, int]
-"""A topic and a partition."""
 
 
 class Stored(NamedTuple):
@@ -62,20 +48,20 @@ class Groups:
     @cached_property
     def names(self) -> list[str]:
         self.cluster.metadata()
-        return sorted({*_listed(self.cluster), *self._stored})
+        return sorted({*group_names(self.cluster), *self._stored})
 
     def find(self, name: str) -> str:
         """The group's full name. Ours may be given without their prefix."""
         return _full_name(self.settings, name, self.names)
 
     def standing(self, name: str) -> Standing:
-        committed, stored = _committed(self.cluster, name), self._stored_of(name)
+        committed, stored = committed_offsets(self.cluster, name), self._stored_of(name)
         marks = {found.metadata for found in committed if (found.metadata or "").startswith(ID_PREFIX)}
         offsets = {(found.topic, found.partition): found.offset for found in committed}
         # Where both are marked, this store's workers are among the group's.
         if (others := marks - {stored and stored.store_id}) and others == marks:
             return Standing(offsets, None, min(others))
-        if stored and name.startswith(self.settings.group("")):
+        if stored and self.settings.owns(name):
             topic, epoch = self.settings.topic.name, self.settings.topic.epoch
             offsets = {(topic, p): at.offset for p, at in stored.positions.items() if at.epoch == epoch}
         return Standing(offsets, stored, None)
@@ -88,26 +74,8 @@ class Groups:
                 f"Set {_store_setting(self.settings, name)}, or data_dir, as its workers have it."
             )
 
-    def members(self, name: str) -> tuple[str, list[dict[str, Any]]]:
-        """The group's state, and its members."""
-        future = self.cluster.admin.describe_consumer_groups([name], request_timeout=self.cluster.timeout)[name]
-        found = self.cluster.result(future)
-        members = [
-            {
-                "id": member.member_id,
-                "client": member.client_id,
-                "host": member.host.lstrip("/"),
-                "assignment": [
-                    {"topic": place.topic, "partition": place.partition}
-                    for place in (member.assignment.topic_partitions if member.assignment else ())
-                ],
-            }
-            for member in found.members
-        ]
-        return found.state.name.lower() if members else "empty", members
-
     def describe(self, name: str) -> dict[str, Any]:
-        (state, members), standing = self.members(name), self.standing(name)
+        (state, members), standing = members_of(self.cluster, name), self.standing(name)
         owners = {(p["topic"], p["partition"]): member["id"] for member in members for p in member["assignment"]}
         places = {*owners, *standing.offsets}
         if name == self.settings.group("metrics"):
@@ -116,7 +84,7 @@ class Groups:
         rows = []
         for topic in sorted({topic for topic, _ in places} & self.cluster.metadata().topics.keys()):
             partitions = [p for p in self.cluster.topic(topic).partitions if (topic, p) in places]
-            rows += self._lags(topic, partitions, standing.offsets)
+            rows += lags(self.cluster, topic, partitions, standing.offsets)
         return {
             "group": name,
             "state": state,
@@ -130,40 +98,11 @@ class Groups:
             "partitions": [row | {"member": owners.get((row["topic"], row["partition"]))} for row in rows],
         }
 
-    def commit(self, name: str, offsets: Mapping[Place, int], metadata: str = "") -> None:
-        """Set the offsets in Kafka, which refuses while the group has members."""
-        request = ConsumerGroupTopicPartitions(name, [TopicPartition(*at, to, metadata) for at, to in offsets.items()])
-        future = self.cluster.admin.alter_consumer_group_offsets([request], request_timeout=self.cluster.timeout)[name]
-        for answer in self.cluster.result(future).topic_partitions:
-            if answer.error:
-                raise ClickstreamError(
-                    f"Kafka did not move {name} in partition {answer.partition} of {answer.topic}: "
-                    f"{answer.error.str()}.\nStop all of the group's consumers, and run the command again."
-                )
-
     def _work(self, stored: Stored | None) -> dict[str, int] | None:
         if not stored or stored.group.kind not in ("handler", "cron"):
             return None
         with Store(self.settings) as store, store.snapshot() as connection:
             return count_work(connection, stored.group.name, stored.group.generation)
-
-    def _lags(self, topic: str, partitions: list[int], offsets: Mapping[Place, int]) -> list[dict[str, Any]]:
-        held = self.cluster.held(topic, partitions)
-        unread = {p: range(offsets.get((topic, p), span.start), span.stop) for p, span in held.items()}
-        waiting = {p: range(max(span.start, held[p].start), span.stop) for p, span in unread.items()}
-        oldest, now = first_records(self.settings, topic, waiting), now_ms()
-        return [
-            {
-                "topic": topic,
-                "partition": p,
-                "offset": offsets.get((topic, p)),
-                "end_offset": held[p].stop,
-                "lag": len(unread[p]),
-                "lag_seconds": max(now - oldest[p].timestamp()[1], 0) / SECOND if p in oldest else 0.0,
-                "lost": max(held[p].start - unread[p].start, 0),
-            }
-            for p in partitions
-        ]
 
     def _stored_of(self, name: str) -> Stored | None:
         return self._archived if name == self.settings.group("archive") else self._stored.get(name)
@@ -247,7 +186,7 @@ def check_same_store(settings: Settings, name: str) -> None:
     with suppress(Unavailable):
         groups = Groups(settings)
         if other := groups.standing(name).other_store:
-            if groups.members(name)[1]:
+            if members_of(groups.cluster, name)[1]:
                 raise ClickstreamError(
                     f"The running workers of {name} use another store ({other}).\n"
                     f"Set {_store_setting(settings, name)} as they have it, or count apart with another group_prefix."
@@ -261,11 +200,7 @@ def mirror_offsets(settings: Settings, name: str) -> None:
     with suppress(ClickstreamError):
         standing = groups.standing(name)
         if standing.stored and standing.offsets:
-            groups.commit(name, standing.offsets, standing.stored.store_id)
-
-
-def readers_of(cluster: Cluster, topic: str) -> list[str]:
-    return [name for name in _listed(cluster) if any(found.topic == topic for found in _committed(cluster, name))]
+            set_offsets(groups.cluster, name, standing.offsets, standing.stored.store_id)
 
 
 def _store_setting(settings: Settings, name: str) -> str:
@@ -278,29 +213,3 @@ def _full_name(settings: Settings, name: str, known: list[str]) -> str:
             return candidate
     nearest = suggest(name, [*known, *(other.removeprefix(settings.group("")) for other in known)])
     raise ClickstreamError(f"There is no group {name!r}.{nearest or ' No consumer has run yet.'}")
-
-
-def _listed(cluster: Cluster) -> list[str]:
-    found = cluster.result(cluster.admin.list_consumer_groups(request_timeout=cluster.timeout))
-    for error in found.errors or ():
-        log.warning("Some groups may be missing: %s", error.str())
-    return sorted({group.group_id for group in found.valid or ()})
-
-
-def _committed(cluster: Cluster, name: str) -> list[Any]:
-    """Asked as a consumer that never joins. The admin client's call crashes the process while a coordinator moves."""
-    topics = {topic: found.partitions for topic, found in cluster.metadata().topics.items() if topic[:2] != "__"}
-    places = [TopicPartition(topic, partition) for topic in topics for partition in topics[topic]]
-    deadline = time.monotonic() + 6 * cluster.timeout
-    with closing(open_client(Consumer, consumer_properties(cluster.settings, name))) as consumer:
-        while places:
-            try:
-                return [place for place in consumer.committed(places, 2 * cluster.timeout) if place.offset >= 0]
-            except KafkaException as error:
-                refusal = (message := consumer.poll(0)) is not None and message.error()
-                cause = refusal or error_of(error)
-                # A new cluster makes its offsets topic at the first such question, and a restarted one loads it.
-                if cause.code() not in _NO_COORDINATOR or time.monotonic() > deadline:
-                    raise cluster.explain(cause, f"Describe on group {name!r}") from None
-                time.sleep(0.2)
-    return []

@@ -19,7 +19,7 @@ from ..common.cluster import Cluster, UnknownTopic
 from ..common.errors import ClickstreamError, Unavailable
 from ..common.kafka import error_of
 from ..common.settings import Settings
-from .groups import readers_of
+from .kafka_groups import readers_of
 from .topic_plan import Change, TopicSpec, plan_topics, wanted_topics
 
 log = logging.getLogger(__name__)

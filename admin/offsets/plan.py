@@ -20,7 +20,8 @@ from ...consumers.store.offsets import runs_read
 from ...schemas import UnreadableRecord
 from ...schemas.records import decode_message
 from ...schemas.registry import open_registry
-from ..groups import Groups, Place, Stored
+from ..groups import Groups, Stored
+from ..kafka_groups import Place
 from ..replay.history import History
 from ..replay.reach import check_reach, earliest_day
 from .plan_file import read_plan
@@ -103,7 +104,7 @@ def _check_ours(groups: Groups, group: str, stored: Stored | None) -> None:
         raise ClickstreamError(f"This store has no offsets of {group}. Set store.url as its workers have it.")
     if stored.group.kind == "cron":
         raise ClickstreamError(f"{group} is a cron job, which has no offsets.")
-    if not group.startswith(groups.settings.group("")):
+    if not groups.settings.owns(group):
         raise ClickstreamError(f"{group} is counted under other settings. Give those, with --config.")
     topic = groups.cluster.topic(groups.settings.topic.name)
     for position in stored.positions.values():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...common.errors import ClickstreamError
 from ...producers.importer.text_file import TextFile
-from ..groups import Place
+from ..kafka_groups import Place
 
 _MAX_BYTES = 16 << 20
 _HEADER = ["topic", "partition", "offset"]

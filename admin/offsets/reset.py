@@ -8,11 +8,13 @@ import polars as pl
 
 from ...common.errors import ClickstreamError
 from ...common.settings import Settings
+from ...consumers.archive.contents import unreached
 from ...consumers.projection import Conflict, Move, Position
 from ...consumers.store import Store, work
 from ...consumers.store.groups import lock_group
 from ...consumers.store.offsets import make_moves, read_positions
 from ..groups import Groups, archive_projection, mirror_offsets
+from ..kafka_groups import members_of, set_offsets
 from ..replay import Progress, replay
 from .plan import Plan
 
@@ -41,12 +43,12 @@ def execute_reset(
         else:
             _move_in_store(settings, plan, topic_id, clear_state)
         mirror_offsets(settings, plan.group)
-    elif members := groups.members(plan.group)[1]:
+    elif members := members_of(groups.cluster, plan.group)[1]:
         raise ClickstreamError(
             f"{plan.group} has {len(members)} running consumer(s), so nothing was changed. Stop them first."
         )
     else:
-        groups.commit(plan.group, plan.offsets)
+        set_offsets(groups.cluster, plan.group, plan.offsets)
 
 
 def _move_in_archive(settings: Settings, plan: Plan, topic_id: str) -> None:
@@ -54,11 +56,7 @@ def _move_in_archive(settings: Settings, plan: Plan, topic_id: str) -> None:
     targets = {step.partition: Position(settings.topic.epoch, topic_id, step.new) for step in plan.steps}
     while True:
         stored = projection.positions()
-        moves = [
-            Move(p, stored.get(p), end, end.offset > 0)
-            for p, end in targets.items()
-            if p not in stored or stored[p] < end
-        ]
+        moves = [Move(p, stored.get(p), end, end.offset > 0) for p, end in unreached(stored, targets).items()]
         with suppress(Conflict):  # A worker has committed meanwhile.
             return projection.apply(pl.DataFrame(), moves) if moves else None
 

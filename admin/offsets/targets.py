@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ...common.errors import ClickstreamError
 from ...common.times import MILLISECOND, now_ms, to_ms
-from ..groups import Groups, Place
+from ..groups import Groups
+from ..kafka_groups import Place
 
 
 @dataclass(frozen=True, kw_only=True)

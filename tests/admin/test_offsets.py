@@ -9,12 +9,13 @@ from random import Random
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from clickstream.admin.groups import Groups
+from clickstream.admin.kafka_groups import set_offsets
 from clickstream.admin.local import toolchain
 from clickstream.admin.offsets import Target, execute_reset, plan_reset
 from clickstream.admin.offsets.plan_file import read_plan
 from clickstream.analytics import stats
 from clickstream.common import ClickstreamError
+from clickstream.common.cluster import Cluster
 from clickstream.common.kafka import client_properties
 from support import oracle, wait_for
 from support.oracle import HOUR
@@ -94,7 +95,7 @@ def test_someone_elses_group_must_be_stopped_first(settings, theirs):
         wait_for(lambda: running.poll(0.1) or running.assignment())
         assert "Stop them" in cli(settings, "offsets", "reset", theirs, "--to-latest", "--execute", status=1).stderr
         with pytest.raises(ClickstreamError, match="Kafka did not move"):  # As when one joins at the last moment.
-            Groups(settings).commit(theirs, {(settings.topic.name, 0): 9})
+            set_offsets(Cluster(settings), theirs, {(settings.topic.name, 0): 9})
     assert offsets_of(settings, theirs) == START
 
 
