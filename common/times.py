@@ -9,8 +9,8 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 MILLISECOND = timedelta(milliseconds=1)
+UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 1}
 _PART = re.compile(r"(\d{1,9}(?:\.\d+)?)(ms|[smhdw])")
 _DURATION = re.compile(f"(?:{_PART.pattern})+")
@@ -22,11 +22,11 @@ def now_ms() -> int:
 
 def to_ms(moment: datetime, zone: tzinfo = UTC) -> int:
     """A time that names no zone is in `zone`."""
-    return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - _EPOCH) // MILLISECOND
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - UNIX_EPOCH) // MILLISECOND
 
 
 def from_ms(instant: int, zone: tzinfo = UTC) -> datetime:
-    return (_EPOCH + instant * MILLISECOND).astimezone(zone)
+    return (UNIX_EPOCH + instant * MILLISECOND).astimezone(zone)
 
 
 def parse_duration(text: str) -> timedelta:

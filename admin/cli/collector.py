@@ -11,7 +11,7 @@ from rich.filesize import decimal
 from ...common.errors import ClickstreamError
 from ...common.logs import log_to_stderr
 from ...common.signals import stop_on_signals
-from .options import Json, settings_of, wants_json
+from .options import Json, given, settings_of, wants_json
 from .output import print_json, say
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,7 @@ def collect(
     workers: Annotated[int, typer.Option(min=1, max=256, help="Run this many processes.")] = 1,
 ) -> None:
     """Take events over HTTP, from our tracker and from Segment's, RudderStack's and Snowplow's."""
-    given = {name: value for name, value in {"host": host, "port": port}.items() if value is not None}
-    settings = settings_of(context).replace(collector=given)
+    settings = settings_of(context).replace(collector=given(host=host, port=port))
     log_to_stderr("collector", settings.log_format)
     with stop_on_signals() as stop:
         from ...producers.collector.server import collect, listen, url_of

@@ -7,7 +7,7 @@ import typer
 
 from ...common.logs import log_to_stderr
 from ...common.signals import stop_on_signals
-from .options import settings_of
+from .options import given, settings_of
 
 log = logging.getLogger(__name__)
 app = typer.Typer()
@@ -20,8 +20,7 @@ def dashboard(
     port: Annotated[int | None, typer.Option(min=0, max=65535, show_default="dashboard.port")] = None,
 ) -> None:
     """Serve the dashboard: live numbers, funnels, retention, journeys and the state of the pipeline."""
-    given = {name: value for name, value in {"host": host, "port": port}.items() if value is not None}
-    settings = settings_of(context).replace(dashboard=given)
+    settings = settings_of(context).replace(dashboard=given(host=host, port=port))
     log_to_stderr("dashboard", settings.log_format)
     with stop_on_signals() as stop:
         from ...analytics.dashboard.server import listen

@@ -44,6 +44,11 @@ def settings_of(context: typer.Context, demo: bool = False) -> Settings:
     return settings
 
 
+def given(**options: object) -> dict[str, object]:
+    """Those that are to override a setting."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def wants_json(context: typer.Context, as_json: bool) -> bool:
     return as_json or context.obj.as_json
 

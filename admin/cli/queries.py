@@ -14,6 +14,7 @@ from ...common.times import format_duration
 from .numbers import Every, From, To
 from .options import Json, duration_option, settings_of, time_option, wants_json
 from .output import console, print_json, progress_bar, say, table, without
+from .stats_view import heading
 
 app = typer.Typer()
 
@@ -201,10 +202,8 @@ def _asking(site: str | None, start: str | None, end: str | None, where: list[st
 def _show(context: typer.Context, as_json: bool, report: Mapping[str, Any], *parts: RenderableType | Any) -> None:
     if wants_json(context, as_json):
         return print_json(report)
-    span = " ".join(f"{word} {report[word]}" for word in ("from", "to") if report[word]) or "all time"
-    heading = Text(printable(f"{report['site'] or 'All sites'}, {span}, {report['timezone']}"), "bold")
     notes = [Text(printable(line), "dim") for note in report["notes"] for line in note.splitlines()]
-    for part in filter(None, (heading, *parts, *notes)):
+    for part in filter(None, (heading(report), *parts, *notes)):
         console.print(part)
 
 

@@ -11,21 +11,20 @@ from .output import table
 
 
 def render_stats(report: Mapping[str, Any], by: str | None) -> RenderableType:
-    span = " ".join(f"{word} {report[word]}" for word in ("from", "to") if report[word]) or "all time"
     totals = report["totals"]
-    parts: list[RenderableType] = [
-        Text(
-            printable(f"{report['site'] or 'All sites'}, {span}, {report['timezone']}, {report['currency']}"),
-            "bold",
-        ),
-        table([_readable(totals)]),
-    ]
+    parts: list[RenderableType] = [heading(report, report["currency"]), table([_readable(totals)])]
     if series := report.get("breakdown_series", report.get("series")):
         parts.append(table([{"start": row["start"][:16] + row["start"][19:]} | _readable(row, by) for row in series]))
     if breakdown := report.get("breakdown"):
         parts.append(table([_readable(row, by) for row in breakdown]))
     bots = f"{totals['bot_events']:,} event(s) came from bots, and {totals['duplicates']:,} were duplicates."
     return Group(*parts, *(Text(printable(note), "dim") for note in [bots, *report["notes"]]))
+
+
+def heading(report: Mapping[str, Any], *more: str) -> Text:
+    """The site, range and time zone that a report is for."""
+    span = " ".join(f"{word} {report[word]}" for word in ("from", "to") if report[word]) or "all time"
+    return Text(printable(", ".join([report["site"] or "All sites", span, report["timezone"], *more])), "bold")
 
 
 def _readable(row: Mapping[str, Any], by: str | None = None) -> dict[str, Any]:

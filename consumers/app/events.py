@@ -1,13 +1,12 @@
 """Events as rows: tuples of the event's fields in wire units, from which a `ClickEvent` is made for each use."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from ...common.times import MILLISECOND
+from ...common.times import MILLISECOND, UNIX_EPOCH
 from ...schemas import values
 from ...schemas.codec import read_properties, to_record
 from ...schemas.event import FIELD_NAMES, ClickEvent
@@ -19,7 +18,6 @@ Row = Sequence[Any]
 FIELDS = tuple(FIELD_NAMES.values())
 EVENT_ID, USER_ID, TIMESTAMP, SITE = map(FIELDS.index, ("event_id", "user_id", "timestamp", "site"))
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ALL = set(FIELDS)
 _BLANK: dict[str, Any] = dict.fromkeys(FIELDS)
 
@@ -37,9 +35,9 @@ def event_of(row: Row) -> ClickEvent:
     """The row has been checked, and validating it again would cost more than all else."""
     fields = _BLANK.copy()
     fields.update(zip(FIELDS, row))  # noqa: B905
-    fields["timestamp"] = moment = _EPOCH + MILLISECOND * (instant := row[TIMESTAMP])
+    fields["timestamp"] = moment = UNIX_EPOCH + MILLISECOND * (instant := row[TIMESTAMP])
     received_at = fields["received_at"]
-    fields["received_at"] = moment if received_at == instant else _EPOCH + MILLISECOND * received_at
+    fields["received_at"] = moment if received_at == instant else UNIX_EPOCH + MILLISECOND * received_at
     fields["properties"] = read_properties(fields["properties"]) if fields["properties"] else {}
     if fields["revenue"] is not None:
         fields["revenue"] = values.revenue_amount(fields["revenue"])
