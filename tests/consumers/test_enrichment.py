@@ -1,11 +1,22 @@
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clickstream.consumers.enrichment import arrival, client, is_bot, label, page
+from clickstream.consumers import enrichment
+from clickstream.consumers.enrichment import client, is_bot, label, page
+from clickstream.consumers.enrichment.columns import arrivals, distinct
 from support import oracle
 
 SHOP = "https://shop.example/"
+
+
+def arrival(url, referrer, ignored=()):
+    """As workers find it, in a column beside another visit's. The function for one visit must agree."""
+    urls, referrers = (distinct(pl.Series(texts)) for texts in ([SHOP + "?gclid=1", url], ["t.co", referrer]))
+    found, rows = arrivals(urls, referrers, ignored)
+    assert found[rows[1]] == enrichment.arrival(url, referrer, ignored)
+    return found[rows[1]]
 
 
 @pytest.mark.parametrize(
