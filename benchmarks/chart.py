@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from html import escape
 
-_TEXT, _OURS, _OTHERS = "#768390", "#2f81f7", "#a5aeb8"
+_TEXT, _OURS, _OTHERS = "#768390", "#2f81f799", "#76839059"
 _WIDTH, _LEFT, _LONGEST, _TOP, _ROW = 720, 200, 440, 56, 30
 
 
@@ -25,7 +25,7 @@ def bar_chart(title: str, subtitle: str, bars: Mapping[str, Sequence[float]], ou
             f'<g font-weight="{600 if is_ours else 400}">',
             f'<text x="{_LEFT - 10}" y="{y + 5}" text-anchor="end">{escape(name)}</text>',
             f'<rect x="{_LEFT}" y="{y - 10}" width="{median * scale:.1f}" height="20" rx="2" '
-            f'fill="{_OURS if is_ours else _OTHERS}" fill-opacity="0.6"/>',
+            f'fill="{_OURS if is_ours else _OTHERS}"/>',
             f'<path d="M{low:.1f} {y - 5}v10m0 -5H{high:.1f}m0 -5v10" fill="none" stroke="{_TEXT}" stroke-width="2"/>',
             f'<text x="{high + 8:.1f}" y="{y + 5}">{float(f"{median:.3g}"):,.0f}</text>',
             "</g>",

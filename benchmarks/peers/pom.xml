@@ -18,7 +18,7 @@
     <dependency>
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>
-      <version>2.0.17</version>
+      <version>1.7.36</version>
     </dependency>
   </dependencies>
 </project>
