@@ -41,11 +41,17 @@ class BulkSender:
                 raise refusal(error_of(error), self._topic) from None
 
     def send_events(self, records: pa.RecordBatch) -> None:
-        names = ("userId", "source", "correlationId", "eventId")
-        columns = (records[name].to_pylist() for name in names)
+        keys = records["userId"].cast(pa.binary()).to_pylist()
+        columns = (records[name].to_pylist() for name in ("source", "correlationId", "eventId"))
         values = encode_batch(records, self._header)
-        for value, user, source, correlation, event in zip(values, *columns, strict=True):
-            self.send(user.encode(), value, event_headers(source, correlation or event))
+        produce, topic, report = self._client.produce, self._topic, self._on_delivery
+        for value, key, source, correlation, event in zip(values, keys, *columns, strict=True):
+            headers = event_headers(source, correlation or event)
+            try:
+                # Keywords and a call to `send` would add a fifth to the cost of each record.
+                produce(topic, value, key, -1, report, report, 0, headers)
+            except (BufferError, KafkaException):
+                self.send(key, value, headers)
         self._poll(0)
 
     def flush(self) -> None:

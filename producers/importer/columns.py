@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow.compute as pc
 from xxhash import xxh3_128_hexdigest
 
 from ...common.errors import ClickstreamError
@@ -24,9 +25,8 @@ from .mapping import plain
 
 Rule = Callable[[dict[str, Any]], Any]
 
-# Printable ASCII, with nothing to strip, that starts neither as JSON nor as an address does.
-_ORDINARY = r"^[!-Z\\-z|-~]([ -~]*[!-~])?$"
-_LIKE_ADDRESS = r"^([0-9]{1,3}\.[0-9]{1,3}\.|[0-9a-fA-F]*:)"
+# A space, or how JSON or an address may start.
+_ODD_START = r"^(?:[ {\[]|[0-9]{1,3}\.[0-9]{1,3}\.|[0-9a-fA-F]*:)"
 _LIKE_FLOAT = r"(\.0|\+[0-9][0-9])$"
 # Ten digits of seconds, then any fraction. Other lengths can be dates, as 202601010000 is.
 _EPOCH = r"^[1-9][0-9]{9}(([0-9]{3}){0,3}|\.[0-9]{1,9})$"
@@ -34,7 +34,6 @@ _ISO = (
     r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ]([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,9})?"
     r"(Z| UTC|[+-][01][0-9](:?[0-5][0-9])?)?$"
 )
-_NO_TEXT = pl.lit(None, pl.String)
 
 
 def fits_columns(converter: Converter, names: Sequence[str]) -> bool:
@@ -53,7 +52,7 @@ class _Conversion:
         self._converter, self._fields = converter, converter.fields
         self._cells = {column.name: column for column in cells}
         self._texts = {name: _as_text(column) for name, column in self._cells.items()}
-        self._is_ordinary = {name: _is_ordinary(self._cells[name], text) for name, text in self._texts.items()}
+        self._ordinary: dict[str, pl.Series] = {}
         self._is_left = np.zeros(len(cells), bool)
         self._nothing = pl.repeat(None, len(cells), dtype=pl.String, eager=True)
 
@@ -83,7 +82,7 @@ class _Conversion:
 
     def _field(self, field: str) -> pl.Series:
         converter, names = self._converter, self._names(field)
-        text, is_known = self._texts[names[0]], self._is_ordinary[names[0]]
+        text, is_known = self._texts[names[0]], self._is_ordinary(names[0])
         if not self._is_scalar(field) or len(names) > 1 or field in converter.hashed:
             is_known = self._are_empty(names)
         is_known = is_known & ~text.is_in(list(MISSING)).fill_null(False)
@@ -157,48 +156,53 @@ class _Conversion:
         def rule(cells: dict[str, Any]) -> str | None:
             return None if (value := cell_content(name, cells[name])) is None else canonical_value(value)
 
-        return self._complete(self._texts[name], self._is_ordinary[name], [name], rule)
+        return self._complete(self._texts[name], self._is_ordinary(name), [name], rule)
 
     def _fingerprints(self, contents: dict[str, pl.Series], ids: pl.Series) -> pl.Series:
         if not ids.has_nulls():
             return self._nothing
         pairs = sorted((f"{plain(name)}=", name) for name in contents)
-        texts = _joined([start + contents[name] for start, name in pairs] or [self._nothing], "\x00")
-        digests = pl.Series(list(map(xxh3_128_hexdigest, texts.cast(pl.Binary).to_list())), dtype=pl.String)
+        texts = self._joined([(start, contents[name]) for start, name in pairs], "\x00")
+        digests = pl.Series(list(map(xxh3_128_hexdigest, texts.cast(pl.Binary))), dtype=pl.String)
         return digests.zip_with(ids.is_null(), self._nothing)
 
     def _properties(self, contents: dict[str, pl.Series]) -> pl.Series:
         names = [name for name in contents if name not in self._converter.mapped]
-        members = [self._member(name) for name in names]
+        members = [(f"{_to_json(name)}:", self._json(name)) for name in names]
 
         def given(cells: dict[str, Any]) -> str | None:
             properties = self._converter.properties(cells)
             if not properties.keys().isdisjoint(names):
                 raise ValueError("a property takes the place of a column")
-            return _members(properties)
+            return _to_json(properties)[1:-1] or None
 
         if "properties" in self._fields:
             sources = self._names("properties")
-            members.append(self._complete(self._nothing, self._are_empty(sources), sources, given))
-        text = _joined(members or [self._nothing], ",")
+            members.append(("", self._complete(self._nothing, self._are_empty(sources), sources, given)))
+        text = self._joined(members, ",")
         return ("{" + text + "}").zip_with(text != "", self._nothing)
 
-    def _member(self, name: str) -> pl.Series:
-        """The column's name and value, as they stand in a JSON object."""
-
+    def _json(self, name: str) -> pl.Series:
         def rule(cells: dict[str, Any]) -> str | None:
-            return None if (value := cell_content(name, cells[name])) is None else _members({name: value})
+            return None if (value := cell_content(name, cells[name])) is None else _to_json(value)
 
         text, quote = self._texts[name], "" if self._cells[name].dtype.is_integer() else '"'
-        is_known = self._is_ordinary[name] & ~text.str.contains(r'["\\]').fill_null(False)
-        start = str(_members({name: 0})).removesuffix("0")
-        return self._complete(start + quote + text + quote, is_known, [name], rule)
+        is_known = self._is_ordinary(name) & ~text.str.contains(r'["\\]').fill_null(False)
+        return self._complete(quote + text + quote, is_known, [name], rule)
+
+    def _joined(self, pairs: list[tuple[str, pl.Series]], separator: str) -> pl.Series:
+        """Each value that is there, after its label."""
+        parts = [pl.lit(self._nothing)]
+        for label, column in pairs:
+            start = pl.lit(separator + label)
+            parts += [pl.when(column.is_not_null()).then(start) if column.has_nulls() else start, pl.lit(column)]
+        return pl.select(pl.concat_str(parts, ignore_nulls=True).str.strip_prefix(separator)).to_series()
 
     def _complete(self, found: pl.Series, is_known: pl.Series, names: list[str], rule: Rule) -> pl.Series:
         """`found` where it is known, and elsewhere what `rule` makes of the named cells."""
-        rows = (~is_known).arg_true()
-        if rows.is_empty():
+        if is_known.all():
             return found
+        rows = np.flatnonzero(~is_known.to_numpy())
         cells = pl.DataFrame({str(number): self._cells[name].gather(rows) for number, name in enumerate(names)})
         firsts = np.arange(len(rows))
         if set(cells.dtypes) == {pl.String}:  # Equal values of other types, as 0.0 and -0.0, may be written apart.
@@ -211,10 +215,19 @@ class _Conversion:
             except (ValueError, ArithmeticError, ClickstreamError):
                 results.append(None)
                 has_failed[number] = True
-        self._is_left[rows.to_numpy()] |= has_failed[which]
+        self._is_left[rows] |= has_failed[which]
         spread = np.zeros(len(found), np.int64)
-        spread[rows.to_numpy()] = which
+        spread[rows] = which
         return found.zip_with(is_known, pl.Series(results, dtype=found.dtype).gather(spread))
+
+    def _is_ordinary(self, name: str) -> pl.Series:
+        """Whether each cell is empty, or printable ASCII that no rule would change."""
+        if name not in self._ordinary:
+            cells, text = self._cells[name], self._texts[name]
+            is_printable = pl.Series(pc.ascii_is_printable(text.to_arrow()))
+            found = is_printable & ~text.str.contains(_ODD_START) & ~text.str.ends_with(" ")
+            self._ordinary[name] = found.fill_null(True if cells.dtype == pl.String else cells.is_null())
+        return self._ordinary[name]
 
     def _is_dropped(self, name: str) -> bool:
         if names_address(name) and self._cells[name].dtype.is_nested():
@@ -229,7 +242,7 @@ class _Conversion:
         return all(kind == pl.String or kind.is_integer() for kind in types)
 
     def _are_empty(self, names: list[str]) -> pl.Series:
-        empty = (self._is_ordinary[name] & self._texts[name].is_null() for name in names)
+        empty = (self._is_ordinary(name) & self._texts[name].is_null() for name in names)
         return pl.select(pl.all_horizontal(empty)).to_series()
 
 
@@ -237,7 +250,7 @@ def _as_text(cells: pl.Series) -> pl.Series:
     """The text that Python would give each value, or null where that is empty or cannot be told here."""
     kind = cells.dtype
     if kind == pl.String:
-        return cells.replace("", None)
+        return cells.zip_with(cells != "", pl.Series([None], dtype=pl.String))
     if kind.is_integer():
         return cells.cast(pl.String)
     if isinstance(kind, pl.Datetime) and kind.time_zone in (None, "UTC"):
@@ -246,15 +259,6 @@ def _as_text(cells: pl.Series) -> pl.Series:
     return pl.repeat(None, len(cells), dtype=pl.String, eager=True)
 
 
-def _is_ordinary(cells: pl.Series, text: pl.Series) -> pl.Series:
-    """Whether `text` is all there is to know of each cell."""
-    is_ordinary = text.str.contains(_ORDINARY) & ~text.str.contains(_LIKE_ADDRESS)
-    return is_ordinary.fill_null(True) if cells.dtype == pl.String else is_ordinary.fill_null(cells.is_null())
-
-
-def _joined(parts: list[pl.Series], separator: str) -> pl.Series:
-    return pl.select(pl.concat_str(parts, separator=separator, ignore_nulls=True)).to_series()
-
-
-def _members(properties: dict[str, Any]) -> str | None:
-    return (text := values.properties_text(properties)) and text[1:-1]
+def _to_json(value: Any) -> str:
+    """As it would stand among the properties."""
+    return str(values.properties_text({"": value})).removeprefix('{"":').removesuffix("}")

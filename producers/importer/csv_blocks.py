@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import count
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from .csv_rows import Dialect, rows
 from .table import BadRow, Block, Row
@@ -14,8 +16,8 @@ from .text_file import MAX_LINE, TextFile
 MAX_COLUMNS = 500
 """With more, the pattern of a line grows too large."""
 
-_BLOCK_CHARACTERS = 8 << 20
-_BLOCK_LINES = 32_000
+_BLOCK_CHARACTERS = 7 << 20
+_BLOCK_LINES = 40_000
 
 
 def blocks(file: TextFile, dialect: Dialect, names: list[str], after: int) -> Iterator[Block]:
@@ -70,10 +72,12 @@ class _Lines:
 def _split(file: TextFile) -> Iterator[pl.Series]:
     for text in file.stretches(_BLOCK_CHARACTERS):
         try:
-            whole = pl.Series([text], dtype=pl.String)
+            data = text.encode()
         except UnicodeEncodeError:  # A few codecs, such as UTF-7, let half a surrogate pair through.
-            whole = pl.Series([re.sub("[\ud800-\udfff]", "\ufffd", text)])
-        lines = whole.str.split("\n", inclusive=True)[0]
+            data = re.sub("[\ud800-\udfff]", "\ufffd", text).encode()
+        breaks = np.flatnonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n"))
+        offsets = pa.py_buffer(np.concatenate([[0], breaks + 1, [len(data)]]))
+        lines = pl.Series(pa.LargeStringArray.from_buffers(len(breaks) + 1, offsets, pa.py_buffer(data)))
         yield from (lines.slice(start, _BLOCK_LINES) for start in range(0, len(lines), _BLOCK_LINES))
 
 
@@ -84,7 +88,7 @@ def _is_regular(lines: pl.Series, dialect: Dialect, width: int) -> pl.Series:
     bare = never + delimiter + ('"' if dialect.has_quotes else "")
     field = f"([^ {bare}][^{bare}]*" + (f'|"([^"{never}]|"")*"' if dialect.has_quotes else "") + ")?"
     is_row = lines.str.contains(rf"^{field}({delimiter}{field}){{{width - 1}}}\n$")
-    return is_row & lines.str.contains("[0-9A-Za-z]") & (lines.str.len_bytes() < MAX_LINE // 2)
+    return is_row & lines.str.contains("^[^0-9A-Za-z]*[0-9A-Za-z]") & (lines.str.len_bytes() < MAX_LINE // 2)
 
 
 def _cells(lines: pl.Series, dialect: Dialect, names: list[str]) -> pl.DataFrame:

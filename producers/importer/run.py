@@ -5,6 +5,7 @@ import logging
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +27,9 @@ from .table import BadRow, Block, Row, SkippedRow, Table
 from .visitors import Visitors
 
 log = logging.getLogger(__name__)
+
+# Left to itself, the client holds up to 1 GiB for a slow broker.
+_QUEUE = {"queue.buffering.max.kbytes": 64 << 10}
 
 Progress = Callable[[str, int, int | None], None]
 """Called with a phase, the rows done, and their total if it is known."""
@@ -66,7 +70,8 @@ def import_files(
             report.sent = staging.count
         elif staging.count:
             settings = target() if target else settings
-            with BulkSender(settings, settings.topic.name) as sender:
+            queue = {name: value for name, value in _QUEUE.items() if name not in settings.kafka.client}
+            with BulkSender(settings, settings.topic.name, queue) as sender:
                 for batch in staging.in_time_order():
                     sender.send_events(batch)
                     progress("Sending", sender.stored, staging.count)
@@ -133,8 +138,12 @@ class _Reading:
             return
         converter = Converter(table, fields, self._options, self._settings, self._visitors)
         if table.blocks and fits_columns(converter, [column[0] for column in columns if not column[1:]]):
-            for block in table.blocks():
-                self._read_block(number, name, block, converter)
+            blocks = table.blocks()
+            with ThreadPoolExecutor(1, "import-read") as thread:
+                coming = thread.submit(next, blocks, None)
+                while block := coming.result():
+                    coming = thread.submit(next, blocks, None)
+                    self._read_block(number, name, block, converter)
         else:
             self._read_rows(number, name, table, converter)
 

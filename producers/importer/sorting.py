@@ -1,6 +1,7 @@
 """Sorting more rows than memory holds."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -26,15 +27,18 @@ class DiskSort:
         self._held: list[pa.RecordBatch] = []
         self._held_bytes = 0
         self._starts: list[tuple[int, int]] = []
+        self._thread = ThreadPoolExecutor(1, "import-sort")
+        self._writing: Future[None] | None = None
 
     def add(self, batch: pa.RecordBatch) -> None:
         self._held.append(batch)
         self._held_bytes += batch.nbytes
         if self._held_bytes >= _RUN_BYTES:
-            self._write_run()
+            self._end_run()
 
     def finish(self) -> None:
-        self._write_run()
+        self._end_run()
+        self._wait()
         self._writer.close()
         self.close()
 
@@ -54,14 +58,24 @@ class DiskSort:
                 yield self._sorted(held)
 
     def close(self) -> None:
+        self._thread.shutdown()
         self._file.close()
 
-    def _write_run(self) -> None:
+    def _end_run(self) -> None:
+        """One run is sorted and written while the next is gathered."""
+        self._wait()
         if self._held:
-            self._held_bytes = 0
-            for piece in cut(self._sorted(self._held), _PIECE_BYTES):
-                self._starts.append((piece[self._keys[0]][0].as_py(), piece[self._keys[1]][0].as_py()))
-                self._writer.write_batch(piece)
+            self._writing = self._thread.submit(self._write_run, self._held)
+            self._held, self._held_bytes = [], 0
+
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _write_run(self, batches: list[pa.RecordBatch]) -> None:
+        pieces = list(cut(self._sorted(batches), _PIECE_BYTES))
+        self._starts += [(piece[self._keys[0]][0].as_py(), piece[self._keys[1]][0].as_py()) for piece in pieces]
+        self._writer.write_table(pa.Table.from_batches(pieces, self._schema))
 
     def _sorted(self, batches: list[pa.RecordBatch]) -> pa.RecordBatch:
         """The list is emptied, to free its memory early."""
@@ -86,7 +100,7 @@ def cut(batch: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
     """Slices of about `size` bytes, however unevenly the text is spread over the rows."""
     sizes = np.full(len(batch), 6 * batch.num_columns)
     for column in batch.columns:
-        if column.type == pa.string():
+        if column.type == pa.string() and column.null_count < len(column):
             sizes += pc.binary_length(column).fill_null(0).to_numpy()
     starts = np.flatnonzero(np.diff(sizes.cumsum() // size, prepend=-1)).tolist()
     for start, end in zip(starts, [*starts[1:], len(batch)], strict=False):
