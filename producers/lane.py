@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import sqlalchemy as sa
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from prometheus_client import Counter
 
@@ -37,6 +36,9 @@ _MOST_OVERHEAD = 64
 _SLOW_SECONDS = 5
 _LONGEST_PAUSE = 10
 
+Row = tuple[int, bytes | None, bytes, str]
+"""An id, a key, a value, and headers as JSON."""
+
 
 class Lane:
     """Sends in rounds that make one batch for each partition, so that no row overtakes one that is refused.
@@ -46,7 +48,7 @@ class Lane:
     """
 
     def __init__(self, settings: Settings, topic: str) -> None:
-        self._topic = topic
+        self._topic, self._sent = topic, SENT.labels(topic)
         self._properties: dict[str, Any] = producer_properties(settings) | _WHOLE_ROUNDS
         self._properties["error_cb"] = self._on_client_error
         self._framing = None if topic == settings.dead_letter_topic else Framing(settings, topic)
@@ -73,7 +75,7 @@ class Lane:
     def trouble(self) -> str | None:
         return self.problem or (self._framing.problem if self._framing else None)
 
-    def send(self, rows: Sequence[sa.Row[Any]]) -> None:
+    def send(self, rows: Sequence[Row]) -> None:
         """Start a round with the first of these rows. The rest stay in the outbox."""
         header = self._framing.header if self._framing else CURRENT.header
         if header is None:
@@ -82,24 +84,25 @@ class Lane:
         if self._client is None:
             self._client = open_client(Producer, self._properties)
         self._last_answer, self._round, size = time.monotonic(), 0, 0
-        for row in rows[: self._most_rows]:
-            size += len(row.key or b"") + len(row.value) + len(row.headers) + _MOST_OVERHEAD
+        for row, key, value, listed in rows[: self._most_rows]:
+            size += len(key or b"") + len(value) + len(listed) + _MOST_OVERHEAD
             if self._round and size > self._most_bytes:
                 break
             self._round += 1
             # An event in another release's schema keeps the header that names it.
-            value = header + row.value[len(CURRENT.header) :] if row.value.startswith(CURRENT.header) else row.value
+            if header != CURRENT.header and value.startswith(CURRENT.header):
+                value = header + value[len(CURRENT.header) :]
             try:
-                headers = [(name, text and text.encode(errors="replace")) for name, text in json.loads(row.headers)]
-                on_delivery = partial(self._on_delivery, row.id)
-                self._client.produce(self._topic, value, row.key, headers=headers, on_delivery=on_delivery)
+                headers = [(name, text and text.encode(errors="replace")) for name, text in json.loads(listed)]
+                on_delivery = partial(self._on_delivery, row)
+                self._client.produce(self._topic, value, key, headers=headers, on_delivery=on_delivery)
             except KafkaException as error:
-                self._refusal = f"Row {row.id}: {refusal(error_of(error), self._topic)}"
+                self._refusal = f"Row {row}: {refusal(error_of(error), self._topic)}"
                 break
             except (ValueError, TypeError, AttributeError) as error:
-                self._refusal = f"Row {row.id} is damaged: {error}."
+                self._refusal = f"Row {row} is damaged: {error}."
                 break
-            self.in_flight.add(row.id)
+            self.in_flight.add(row)
         self._settle()
 
     def collect(self, timeout: float) -> None:
@@ -153,7 +156,7 @@ class Lane:
         self._last_answer = time.monotonic()
         if not (failure := delivery_failure(error, message)):
             self.stored.append(row)
-            SENT.labels(self._topic).inc()
+            self._sent.inc()
         else:
             self._refusal = self._refusal or f"Row {row}: {failure}"
 

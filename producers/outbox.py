@@ -33,6 +33,7 @@ table = sa.Table(
     sqlite_autoincrement=True,
 )
 
+_COLUMNS = ("version", "topic", "key", "value", "headers")
 _TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 _NO_TABLE = re.compile(r'(?:no such table: |relation "(?=\w+" does not exist))(clickstream_\w+)')
 
@@ -94,8 +95,12 @@ def record_of(event: ClickEvent, topic: str | None = None) -> Record:
 
 
 def add_records(connection: sa.Connection, records: Iterable[Record]) -> None:
-    if rows := [_row(record) for record in records]:
-        connection.execute(table.insert(), rows)
+    if not (rows := list(map(_row, records))):
+        return
+    if isinstance(connection, sa.Connection) and connection.dialect.driver == "pysqlite":
+        connection.exec_driver_sql(_statement("?"), rows)  # Twice as fast, which a spool needs.
+    else:
+        connection.execute(table.insert(), [dict(zip(_COLUMNS, row, strict=True)) for row in rows])
 
 
 @contextmanager
@@ -112,11 +117,14 @@ def naming_missing_tables() -> Iterator[None]:
         ) from error
 
 
-def _row(record: Record) -> dict[str, Any]:
-    return record._asdict() | {"version": VERSION, "headers": json.dumps(list(record.headers))}
+def _row(record: Record) -> tuple[Any, ...]:
+    topic, key, value, headers = record
+    return VERSION, topic, key, value, json.dumps(list(headers))
+
+
+def _statement(mark: str) -> str:
+    return f"INSERT INTO {table.name} ({', '.join(_COLUMNS)}) VALUES ({', '.join([mark] * len(_COLUMNS))})"
 
 
 def _insert(cursor: Any, record: Record) -> None:
-    row = _row(record)
-    marks = ["?" if isinstance(cursor, sqlite3.Cursor) else "%s"] * len(row)
-    cursor.execute(f"INSERT INTO {table.name} ({', '.join(row)}) VALUES ({', '.join(marks)})", list(row.values()))
+    cursor.execute(_statement("?" if isinstance(cursor, sqlite3.Cursor) else "%s"), _row(record))

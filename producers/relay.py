@@ -7,9 +7,10 @@ those of all rows committed before it, however many relays run. The lease only s
 import threading
 import time
 import uuid
+from bisect import bisect_left
 from collections import defaultdict
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 import sqlalchemy as sa
 from prometheus_client import Gauge
@@ -21,7 +22,7 @@ from ..common.errors import ClickstreamError, Unavailable
 from ..common.health import Health
 from ..common.settings import Settings
 from . import outbox
-from .lane import REFUSALS, SENT, Lane
+from .lane import REFUSALS, SENT, Lane, Row
 from .outbox import table
 
 _WAITING = Gauge("clickstream_outbox_waiting", "Rows in the outbox, counted every few seconds.")
@@ -34,6 +35,8 @@ _RENEW_SECONDS = 2
 _COUNT_SECONDS = 5
 _GOODBYE_SECONDS = 2
 
+_DELETE = table.delete().where(table.c.id.between(sa.bindparam("first"), sa.bindparam("last")))
+
 
 class Relay:
     def __init__(self, settings: Settings, database: Database, health: Health | None = None) -> None:
@@ -43,6 +46,8 @@ class Relay:
         self._topic = sa.func.coalesce(table.c.topic, settings.topic.name).label("topic")
         sizes = sa.select(table.c.id, self._topic, sa.func.length(table.c.value).label("size"))
         self._oldest = sizes.order_by(table.c.id).limit(_MOST_ROWS)
+        columns = (table.c.id, table.c.version, self._topic, table.c.key, table.c.value, table.c.headers)
+        self._whole = sa.select(*columns).order_by(table.c.id).limit(_MOST_ROWS)
         self._looks_at = self._renews_at = self._counts_at = 0.0
         for topic in (settings.topic.name, settings.dead_letter_topic):
             SENT.labels(topic)
@@ -69,8 +74,8 @@ class Relay:
             self._leave()
 
     def _turn(self, stop: threading.Event) -> None:
-        if time.monotonic() >= self._looks_at:
-            self._send(self._look())
+        if time.monotonic() >= self._looks_at and (chosen := self._look()) is not None:
+            self._send(chosen)
         if not self._collect(_LOOK_SECONDS):
             stop.wait(min(self._looks_at - time.monotonic(), _STANDBY_SECONDS))
         self._delete_stored()
@@ -79,8 +84,8 @@ class Relay:
                 _WAITING.set(outbox.waiting(connection))
             self._counts_at = time.monotonic() + _COUNT_SECONDS
 
-    def _look(self) -> list[int]:
-        """The next rows to send. It only reads, and always from the start: transactions commit out of id order."""
+    def _look(self) -> sa.ColumnElement[bool] | None:
+        """Which rows to send next. It only reads, and always from the start: transactions commit out of id order."""
         started = time.monotonic()
         busy = [topic for topic, lane in self._lanes.items() if not lane.is_free]
         with self._database.snapshot() as connection:
@@ -88,31 +93,33 @@ class Relay:
             rows = connection.execute(self._oldest.where(self._topic.not_in(busy)) if busy else self._oldest).all()
         # Passing over a long backlog of a topic that is held up must not take all of the database's time.
         self._looks_at = started + max(_LOOK_SECONDS, min(4 * (time.monotonic() - asked), 2) if busy else 0)
-        found = {row.topic for row in rows}
+        ids, topics, sizes = zip(*rows, strict=True) if rows else ((), (), ())
+        found = set(topics)
         for topic in found - self._lanes.keys():
             self._lanes[topic] = Lane(self._settings, topic)
         for topic in self._lanes.keys() - found - set(busy):  # Somebody else has sent or deleted what was held up.
             self._lanes[topic].problem = None
-        totals = accumulate(row.size for row in rows)
-        return [row.id for row, total in zip(rows, totals, strict=True) if total - row.size < _MOST_BYTES]
-
-    def _send(self, ids: list[int]) -> None:
         if not ids:
-            return
+            return None
+        last = min(bisect_left(list(accumulate(sizes)), _MOST_BYTES), len(ids) - 1)
+        # With no lower bound: a row that commits meanwhile must not be passed over for one that commits after it.
+        return (table.c.id <= ids[last]) & self._topic.in_(found)
+
+    def _send(self, chosen: sa.ColumnElement[bool]) -> None:
         with self._database.transaction() as connection:
             if not leases.claim(connection, _LEASE, self._owner):
                 self._looks_at = time.monotonic() + _STANDBY_SECONDS
                 return
-            rows = connection.execute(table.select().where(table.c.id.in_(ids)).order_by(table.c.id)).all()
+            rows = connection.execute(self._whole.where(chosen)).all()
         self._renews_at = time.monotonic() + _RENEW_SECONDS
-        by_topic = defaultdict(list)
-        for row in rows:
-            if row.version > outbox.VERSION:
+        by_topic: dict[str, list[Row]] = defaultdict(list)
+        for number, version, topic, key, value, headers in rows:
+            if version > outbox.VERSION:
                 raise ClickstreamError(
-                    f"Row {row.id} of the outbox in {self._database.name} has format {row.version}, "
+                    f"Row {number} of the outbox in {self._database.name} has format {version}, "
                     "which is too new for this release. Upgrade clickstream."
                 )
-            by_topic[self._settings.topic.name if row.topic is None else row.topic].append(row)
+            by_topic[topic].append((number, key, value, headers))
         for topic, its_rows in by_topic.items():
             self._lanes[topic].send(its_rows)
 
@@ -133,8 +140,8 @@ class Relay:
         with self._database.transaction() as connection:
             # First, so that two relays cannot deadlock over the rows.
             leases.claim(connection, _LEASE, self._owner)
-            for start in range(0, len(stored), _MOST_ROWS):
-                connection.execute(table.delete().where(table.c.id.in_(stored[start : start + _MOST_ROWS])))
+            if stored:
+                connection.execute(_DELETE, _runs(stored))
         self._renews_at = time.monotonic() + _RENEW_SECONDS
         for lane in lanes:
             lane.stored.clear()
@@ -154,3 +161,9 @@ class Relay:
                 with self._database.transaction() as connection:
                     leases.release(connection, [_LEASE], self._owner)
         self._lanes.clear()
+
+
+def _runs(ids: list[int]) -> list[dict[str, int]]:
+    """Each stretch of consecutive ids. A gap may be a row that has yet to commit."""
+    runs = (list(run) for _, run in groupby(enumerate(sorted(ids)), lambda pair: pair[1] - pair[0]))
+    return [{"first": run[0][1], "last": run[-1][1]} for run in runs]
