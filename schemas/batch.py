@@ -1,5 +1,6 @@
 """Many events at once, as columns. Only this module knows of pyruhvro."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
@@ -20,6 +21,9 @@ from .versions import CURRENT, header_size
 
 _native: Any = pyruhvro
 _AVRO_COLUMNS: pa.Schema = _native.avro_to_arrow_schema(CURRENT.text)
+# Cutting the header off would copy every payload, so its ten bytes are read as two more fields.
+_HEADER_FIELDS = [{"name": "marker", "type": "int"}, {"name": "fingerprint", "type": "double"}]
+_WITH_HEADER = json.dumps((_schema := json.loads(CURRENT.text)) | {"fields": _HEADER_FIELDS + _schema["fields"]})
 
 RECORDS = pa.schema(
     (field.name, pa.int64() if pa.types.is_timestamp(field.type) else field.type) for field in _AVRO_COLUMNS
@@ -60,8 +64,8 @@ def encode_batch(records: pa.RecordBatch, header: bytes = CURRENT.header) -> lis
 
 def decode_batch(messages: Sequence[Message], epoch: int = 0, registry: Registry | None = None) -> Decoded:
     """The same events as `decode_message` gives. A bad record harms no neighbour."""
-    rows, bodies = _strip_headers(list(map(Message.value, messages)), registry)
-    batches, sound = zip(*_read_columns(bodies, rows), strict=True)
+    rows, payloads = _in_current_schema(list(map(Message.value, messages)), registry)
+    batches, sound = zip(*_read_columns(payloads, rows), strict=True)
     events = _to_frame(pa.concat_batches(batches), np.concatenate(sound)).filter(_IS_PLAIN)
     unreadable: dict[int, UnreadableRecord] = {}
     records: dict[int, dict[str, Any]] = {}
@@ -81,16 +85,15 @@ def decode_batch(messages: Sequence[Message], epoch: int = 0, registry: Registry
     return Decoded(events, unreadable, list(records))
 
 
-def _strip_headers(payloads: list[Any], registry: Registry | None) -> tuple[np.ndarray, list[bytes]]:
-    """The payloads in the current schema, without their header, and the index of each."""
-    if payloads and all(payloads):
-        header = payloads[0][: header_size(payloads[0])]
-        if all(map(bytes.startswith, payloads, repeat(header))) and _is_current(header, registry):
-            return np.arange(len(payloads)), list(map(bytes.removeprefix, payloads, repeat(header)))
+def _in_current_schema(payloads: list[Any], registry: Registry | None) -> tuple[np.ndarray, list[bytes]]:
+    """The index of each payload that is, and that payload with the single-object header."""
+    with suppress(TypeError):  # A record may have no value.
+        if all(map(bytes.startswith, payloads, repeat(CURRENT.header))):
+            return np.arange(len(payloads)), payloads
     headers = [payload[: header_size(payload)] if payload else b"" for payload in payloads]
     current = {header for header in set(headers) if _is_current(header, registry)}
     rows = [row for row, header in enumerate(headers) if header in current]
-    return np.array(rows, np.int64), [payloads[row][len(headers[row]) :] for row in rows]
+    return np.array(rows, np.int64), [CURRENT.header + payloads[row][len(headers[row]) :] for row in rows]
 
 
 def _is_current(header: bytes, registry: Registry | None) -> bool:
@@ -100,17 +103,17 @@ def _is_current(header: bytes, registry: Registry | None) -> bool:
         return False
 
 
-def _read_columns(bodies: list[bytes], rows: np.ndarray) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+def _read_columns(payloads: list[bytes], rows: np.ndarray) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
     """Runs of sound records, with their rows. Halving closes in on the damaged ones."""
     with suppress(ValueError):
-        batch = _native.deserialize_array(bodies, CURRENT.text)
+        batch = _native.deserialize_array(payloads, _WITH_HEADER).select(RECORDS.names)
         batch.validate(full=True)  # pyruhvro does not check UTF-8.
         if not any(map(_holds_nul, batch.columns)):
             yield batch.cast(RECORDS), rows
             return
-    if half := len(bodies) // 2:
-        yield from _read_columns(bodies[:half], rows[:half])
-        yield from _read_columns(bodies[half:], rows[half:])
+    if half := len(payloads) // 2:
+        yield from _read_columns(payloads[:half], rows[:half])
+        yield from _read_columns(payloads[half:], rows[half:])
     else:
         yield to_batch([]), rows[:0]
 
