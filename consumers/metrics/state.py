@@ -1,6 +1,5 @@
 """State in slices of one partition and one UTC hour, loaded on demand into a cache of bounded size."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -10,11 +9,13 @@ import sqlalchemy as sa
 from ...common.database import Database
 from ..store.tables import state
 from . import blobs
+from .cache import Cache
 from .words import Words
 
 _OVERHEAD_BYTES = 600
 # Merging stops here, so that no commit has much to write.
 _LARGEST_PIECE_BYTES = 16 << 20
+_MOST_WORD_BYTES = 512 << 20
 # Which slices exist is asked for this many hours at a time.
 _BLOCK_HOURS = 256
 
@@ -71,20 +72,18 @@ class State:
         self._database = database
         self._generation = generation
         self._budget = budget
-        self._cache: OrderedDict[Slice, list[Piece]] = OrderedDict()
-        self._cached_bytes = 0
+        self._cache: Cache[Slice, list[Piece]] = Cache()
         self._stored_hours: dict[Slice, set[int]] = {}
         self._inserts: list[dict[str, Any]] = []
         self._deletes: list[dict[str, Any]] = []
 
     @property
     def size(self) -> int:
-        return self._cached_bytes + self.words.size
+        return self._cache.size + self.words.size
 
     def pieces(self, where: Slice) -> list[Piece]:
-        if where in self._cache:
-            self._cache.move_to_end(where)
-            return self._cache[where]
+        if (cached := self._cache.get(where)) is not None:
+            return cached
         if where.hour not in self._hours_near(where):
             return []
         with self._database.snapshot() as connection:
@@ -117,14 +116,14 @@ class State:
             if rows:
                 connection.execute(statement, rows)
         self._inserts, self._deletes = [], []
+        self._cache.end_batch()
         # Words are never freed one by one, as any cached session may use them.
-        if self.words.size > self._budget // 2:
+        if self.words.size > min(self._budget // 2, _MOST_WORD_BYTES):
             self.forget({where.partition for where in self._stored_hours})
             self.words = Words()
 
     def forget(self, partitions: Collection[int]) -> None:
-        for where in [where for where in self._cache if where.partition in partitions]:
-            self._cached_bytes -= _size(self._cache.pop(where))
+        self._cache.forget(lambda where: where.partition in partitions)
         self._stored_hours = {k: hours for k, hours in self._stored_hours.items() if k.partition not in partitions}
 
     def _key(self, where: Slice) -> dict[str, Any]:
@@ -139,7 +138,5 @@ class State:
         return self._stored_hours[block]
 
     def _keep(self, where: Slice, pieces: list[Piece]) -> None:
-        self._cached_bytes += _size(pieces) - _size(self._cache.pop(where, []))
-        self._cache[where] = pieces
-        while self._cache and self.size > self._budget:
-            self._cached_bytes -= _size(self._cache.popitem(last=False)[1])
+        self._cache.put(where, pieces, _size(pieces))
+        self._cache.shrink(self._budget - self.words.size)
