@@ -26,6 +26,10 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/drain.py
+	$(BIN)/python benchmarks/hard_cases.py
+	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python benchmarks/pipeline.py
+	$(BIN)/python benchmarks/imports.py
 	$(BIN)/python benchmarks/apps.py
 	$(BIN)/python benchmarks/collect.py
 	$(BIN)/python benchmarks/archive.py

@@ -1,6 +1,7 @@
 """What the benchmarks share: a throwaway broker, traffic with its expected counts, and timing a process."""
 
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -44,6 +45,7 @@ class Cost(NamedTuple):
 
 @contextmanager
 def cluster() -> Iterator[Settings]:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or the broker would be left running.
     with tempfile.TemporaryDirectory(prefix="clickstream-bench-") as folder:
         os.chdir(folder)
         kafka = LocalKafka(Path(folder), throwaway=True)

@@ -1,0 +1,63 @@
+"""Peak traffic of any length, made quickly: one simulated minute, repeated with other ids and users."""
+
+from functools import cache
+from itertools import islice
+
+import crawleruseragents
+import polars as pl
+
+from clickstream.common import Settings
+from clickstream.common.times import MINUTE
+from clickstream.producers.bulk import BulkSender
+from clickstream.producers.simulator import traffic
+from clickstream.schemas.batch import RECORDS, to_batch
+
+EVENTS_A_MINUTE = 1_000_000
+
+_SESSION_GAP = 30 * MINUTE
+
+
+def first_minute(start: int, events: int) -> pl.DataFrame:
+    records = traffic(start, events / 60, events // 5, seed=1)
+    chunks = (pl.DataFrame(to_batch(list(islice(records, 5000)))) for _ in range(events // 5000))
+    return pl.concat(chunks, rechunk=True)
+
+
+def repeated(first: pl.DataFrame, minute: int) -> pl.DataFrame:
+    """Each user stays for two minutes, and so has about ten events. Half of them are new in each minute."""
+    visit = (pl.col("userId").hash() % 2 + minute) // 2
+    return first.with_columns(
+        pl.col("timestamp", "receivedAt") + minute * MINUTE,
+        eventId=pl.col("eventId") + f"-{minute}",
+        userId=pl.concat_str("userId", visit, separator="-"),
+    )
+
+
+def send(settings: Settings, events: pl.DataFrame) -> None:
+    with BulkSender(settings, settings.topic.name) as sender:
+        for batch in events.to_arrow().select(RECORDS.names).cast(RECORDS).to_batches(5000):
+            sender.send_events(batch)
+
+
+def totals(events: pl.DataFrame) -> dict[str, int]:
+    """What `stats` must say of these events, counted with none of its code."""
+    unique = events.unique("eventId")
+    human = unique.filter(~pl.col("userAgent").is_in(list(filter(_is_bot, unique["userAgent"].unique()))))
+    gaps = human.sort("userId", "timestamp").select(pl.col("timestamp").diff().over("userId"))
+    return {
+        "events": len(human),
+        "page_views": len(human.filter(eventType="page_view")),
+        "sessions": len(human) - int((gaps["timestamp"] <= _SESSION_GAP).sum()),
+        "duplicates": len(events) - len(unique),
+        "bot_events": len(unique) - len(human),
+    }
+
+
+def totals_of_minutes(first: pl.DataFrame, minutes: int) -> dict[str, int]:
+    """Odd minutes all add the same as the second does, and even ones as the third."""
+    one, two, three = (totals(pl.concat(repeated(first, m) for m in range(count))) for count in (1, 2, 3))
+    odd, even = minutes // 2, (minutes - 1) // 2
+    return {name: one[name] + odd * (two[name] - one[name]) + even * (three[name] - two[name]) for name in one}
+
+
+_is_bot = cache(crawleruseragents.is_crawler)
