@@ -224,7 +224,7 @@ class _Conversion:
         """Whether each cell is empty, or printable ASCII that no rule would change."""
         if name not in self._ordinary:
             cells, text = self._cells[name], self._texts[name]
-            is_printable = pl.Series(pc.ascii_is_printable(text.to_arrow()))
+            is_printable = pl.Series(pc.call_function("ascii_is_printable", [text.to_arrow()]))
             found = is_printable & ~text.str.contains(_ODD_START) & ~text.str.ends_with(" ")
             self._ordinary[name] = found.fill_null(True if cells.dtype == pl.String else cells.is_null())
         return self._ordinary[name]

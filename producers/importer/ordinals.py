@@ -57,8 +57,8 @@ class Ordinals:
                 file.seek(repeats.nbytes - ahead.nbytes, os.SEEK_CUR)
                 ordinals = np.ones(len(staged), np.int64)
                 ordinals[np.isin(places, repeats["place"])] = repeats["ordinal"]
-                made = pc.binary_join_element_wise(staged["fingerprint"], pa.array(ordinals).cast(pa.string()), "-")
-                ids = pc.coalesce(staged["eventId"], made)
+                parts = [staged["fingerprint"], pa.array(ordinals).cast(pa.string()), "-"]
+                ids = staged["eventId"].fill_null(pc.call_function("binary_join_element_wise", parts))
                 yield staged.set_column(staged.schema.get_field_index("eventId"), "eventId", ids)
 
     def _write_repeats(self) -> Path:

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 # Left to itself, the client holds up to 1 GiB for a slow broker.
 _QUEUE = {"queue.buffering.max.kbytes": 64 << 10}
+_PART_BYTES = 16 << 20
 
 Progress = Callable[[str, int, int | None], None]
 """Called with a phase, the rows done, and their total if it is known."""
@@ -143,7 +144,8 @@ class _Reading:
                 coming = thread.submit(next, blocks, None)
                 while block := coming.result():
                     coming = thread.submit(next, blocks, None)
-                    self._read_block(number, name, block, converter)
+                    for part in block.parts(_PART_BYTES):
+                        self._read_block(number, name, part, converter)
         else:
             self._read_rows(number, name, table, converter)
 

@@ -101,7 +101,7 @@ def cut(batch: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
     sizes = np.full(len(batch), 6 * batch.num_columns)
     for column in batch.columns:
         if column.type == pa.string() and column.null_count < len(column):
-            sizes += pc.binary_length(column).fill_null(0).to_numpy()
+            sizes += pc.call_function("binary_length", [column]).fill_null(0).to_numpy()
     starts = np.flatnonzero(np.diff(sizes.cumsum() // size, prepend=-1)).tolist()
     for start, end in zip(starts, [*starts[1:], len(batch)], strict=False):
         yield batch[start:end]

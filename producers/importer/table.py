@@ -1,6 +1,7 @@
 """What every file format is read into."""
 
 import heapq
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -44,6 +45,18 @@ class Block(NamedTuple):
     lines: pl.Series
     texts: pl.Series | None = None
     others: Sequence[Row | BadRow] = ()
+
+    def parts(self, size: int) -> Iterator["Block"]:
+        """The block in parts of about `size` bytes, counting each cell's name, as its event will hold that too."""
+        count = len(self.lines)
+        whole = self.cells.estimated_size() + count * sum(len(name) + 4 for name in self.cells.columns)
+        step, others = max(1, int(count * size // max(whole, 1))), self.others
+        for start in range(0, max(count, 1), step):
+            end = start + step
+            due = bisect(others, self.lines[end], key=lambda row: row.line) if end < count else len(others)
+            texts = None if self.texts is None else self.texts[start:end]
+            yield Block(self.cells[start:end], self.lines[start:end], texts, others[:due])
+            others = others[due:]
 
     def rows(self, chosen: np.ndarray) -> Iterator[Row | BadRow]:
         """The regular rows that a mask chooses, among the others, in file order."""

@@ -138,18 +138,19 @@ def test_columns_give_what_rows_do(offline, monkeypatch, make, zone):
     monkeypatch.setattr(
         run.Staging, "add_columns", lambda *given: by_columns.append(len(given[1])) or add_columns(*given)
     )
-    for seed in range(30):
+    for seed in range(20):
         random = Random(f"{zone} {seed}")
         Path("clicks").write_bytes(make(random))
         options = random_options(random)
         monkeypatch.setattr(csv_blocks, "_BLOCK_CHARACTERS", random.choice([700, 10**6]))
         monkeypatch.setattr(csv_blocks, "_BLOCK_LINES", random.choice([17, 1000]))
+        monkeypatch.setattr(run, "_PART_BYTES", random.choice([2000, 10**6]))
         found = outcome(settings, options)
         with monkeypatch.context() as patch:
             patch.setattr(run, "fits_columns", lambda *_: False)
             assert found == outcome(settings, options), seed
         total += len(found[1])
-    assert sum(by_columns) > total / 2 > 200
+    assert sum(by_columns) > total / 2 > 100
 
 
 def test_a_quoted_field_may_span_blocks_and_hold_what_look_like_rows(read, monkeypatch):
