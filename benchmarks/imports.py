@@ -16,6 +16,7 @@ from harness import check, cluster, measure
 
 from clickstream.admin import apply_topics
 from clickstream.common import Settings
+from clickstream.common.garbage import collect_garbage_seldom
 from clickstream.common.kafka import consumer_properties, producer_properties
 from clickstream.common.times import DAY
 from clickstream.producers.simulator import traffic
@@ -125,10 +126,11 @@ def floor(settings: Settings, rounds: int = 10) -> None:
     def on_delivery(error: KafkaError | None, message: Message) -> None:
         offsets.append(message.offset())
 
+    collect_garbage_seldom()
     wall, cpu = time.monotonic(), time.process_time()
     for _ in range(rounds):
         for value, key, headers in records:
-            producer.produce(topic, value, key, headers=headers, on_delivery=on_delivery)
+            producer.produce(topic, value, key, -1, on_delivery, on_delivery, 0, headers)
         while len(producer) > _SAMPLE:
             producer.poll(0.05)
     producer.flush(60)
