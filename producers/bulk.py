@@ -48,7 +48,7 @@ class BulkSender:
         for value, key, source, correlation, event in zip(values, keys, *columns, strict=True):
             headers = event_headers(source, correlation or event)
             try:
-                # Keywords and a call to `send` would add a fifth to the cost of each record.
+                # Keywords cost more than positions. `send` deals with a full queue or a refusal.
                 produce(topic, value, key, -1, report, report, 0, headers)
             except (BufferError, KafkaException):
                 self.send(key, value, headers)
