@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections import defaultdict
-from itertools import islice
+from itertools import islice, takewhile
 
 import polars as pl
 
@@ -35,7 +35,7 @@ class Clients:
 
     def __init__(self, port: int, bodies: list[bytes]) -> None:
         self._port, self._bodies = port, bodies
-        self.accepted = 0
+        self.accepted, self.is_stopped = 0, False
         self.waits: list[float] = []
         """From when each request was due until its 200."""
         self.probes: dict[str, list[float]] = defaultdict(list)
@@ -46,7 +46,7 @@ class Clients:
 
         async def connection() -> None:
             reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
-            for number in numbers:
+            for number in takewhile(lambda _: not self.is_stopped, numbers):
                 due = began + number * 60 / len(self._bodies)
                 await asyncio.sleep(due - time.monotonic())
                 body, page = self._body(number)

@@ -44,11 +44,12 @@ class Cost(NamedTuple):
 
 
 @contextmanager
-def cluster() -> Iterator[Settings]:
+def cluster(throwaway: bool = True) -> Iterator[Settings]:
+    """Without `throwaway`, the broker starts as under `clickstream up`: slower, and to a higher speed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or the broker would be left running.
     with tempfile.TemporaryDirectory(prefix="clickstream-bench-") as folder:
         os.chdir(folder)
-        kafka = LocalKafka(Path(folder), throwaway=True)
+        kafka = LocalKafka(Path(folder), throwaway=throwaway)
         try:
             kafka.start()
             yield Settings(data_dir=Path(folder))

@@ -101,7 +101,7 @@ def main() -> None:
     first = peak.first_minute(now_ms(), options.events)
     requests, distinct = bodies(first), first["eventId"].n_unique()
     del first
-    with cluster() as settings, ExitStack() as stack:
+    with cluster(throwaway=False) as settings, ExitStack() as stack:
         apply_topics(settings)
         store = stack.enter_context(Store(settings))
         parts = {kind: stack.enter_context(worker(settings, kind)) for kind in ("metrics", "archive")}
@@ -113,7 +113,10 @@ def main() -> None:
         )
         watch.look(10)  # The workers join their groups.
         with ThreadPoolExecutor() as pool:
-            watch.run(load := pool.submit(asyncio.run, clients.run(options.minutes)))
+            try:
+                watch.run(load := pool.submit(asyncio.run, clients.run(options.minutes)))
+            finally:
+                clients.is_stopped = True
         load.result()
         while stats(settings, store=store)["lag"]:
             check(parts["metrics"].poll(), None)

@@ -38,7 +38,8 @@ class Subscription:
 
     def __init__(self, settings: Settings, group: str, partitions: Collection[int] | None = None) -> None:
         self._topic, self._group, self._own = settings.topic.name, group, partitions
-        self._properties = consumer_properties(settings, group)
+        # Or a worker that has caught up would fetch each batch as it comes, at a cost to the broker too.
+        self._properties = {"fetch.min.bytes": 512 << 10} | consumer_properties(settings, group)
         self.assigned: set[int] = set()
         self._reading: set[int] = set()
         self._reset: set[int] = set()

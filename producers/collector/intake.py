@@ -19,6 +19,7 @@ from .countries import Countries
 from .direct import Direct
 from .drafts import Adapter, Draft, Refusal
 from .finishing import Arrival, Finisher
+from .gathering import Gathering
 from .sources import Source, Sources, key_in
 from .spool import Spool
 
@@ -41,7 +42,7 @@ class Intake:
         self.direct, self.spool = Direct(settings), Spool(settings)
         self._finisher, self._bodies = Finisher(settings, self.countries), Bodies()
         self._most_in_flight, self.in_flight = settings.collector.max_in_flight, 0
-        self._was_spooling = False
+        self._gathering, self._was_spooling = Gathering(), False
 
     async def take(self, protocol: str, adapt: Adapter, request: Request) -> tuple[int, list[dict[str, Any]]]:
         """Returns, once all is safe, how many events were accepted and which were not. Raises `Refusal`."""
@@ -59,6 +60,8 @@ class Intake:
             records, rejected = self._records(protocol, adapt, values, request)
             del values
             if records:
+                if self.in_flight > 1:  # A client that is alone would only wait for itself.
+                    await self._gathering.join(len(records))
                 await self._store(records)
         finally:
             self.in_flight -= 1
