@@ -15,6 +15,8 @@ from .words import Words
 _OVERHEAD_BYTES = 600
 # Merging stops here, so that no commit has much to write.
 _LARGEST_PIECE_BYTES = 16 << 20
+# Slices grow in step, and would all merge in one commit. It merges this many times what it adds, and the rest wait.
+_MERGED_PER_ADDED = 8
 _MOST_WORD_BYTES = 512 << 20
 # Which slices exist is asked for this many hours at a time.
 _BLOCK_HOURS = 256
@@ -76,6 +78,7 @@ class State:
         self._stored_hours: dict[Slice, set[int]] = {}
         self._inserts: list[dict[str, Any]] = []
         self._deletes: list[dict[str, Any]] = []
+        self._may_merge = 0
 
     @property
     def size(self) -> int:
@@ -96,7 +99,8 @@ class State:
         """Add a piece. The newest pieces are merged once they outweigh an older one, so few are left."""
         pieces = self.pieces(where)
         kept, newer = len(pieces), rows.nbytes
-        for index in reversed(range(len(pieces))):
+        self._may_merge += _MERGED_PER_ADDED * rows.nbytes
+        for index in reversed(range(len(pieces) if self._may_merge > 0 else 0)):
             older = pieces[index].rows.nbytes
             if newer + older > _LARGEST_PIECE_BYTES:
                 break
@@ -105,6 +109,7 @@ class State:
             newer += older
         if kept < len(pieces):
             rows = merge([*(piece.rows for piece in pieces[kept:]), rows])
+            self._may_merge -= rows.nbytes
             self._deletes.append(self._key(where) | {"piece": kept})
         self._inserts.append(self._key(where) | {"piece": kept, "data": blobs.pack(rows, self.words)})
         self._hours_near(where).add(where.hour)
@@ -115,7 +120,7 @@ class State:
         for statement, rows in ((_DELETE, self._deletes), (state.insert(), self._inserts)):
             if rows:
                 connection.execute(statement, rows)
-        self._inserts, self._deletes = [], []
+        self._inserts, self._deletes, self._may_merge = [], [], 0
         self._cache.end_batch()
         # Words are never freed one by one, as any cached session may use them.
         if self.words.size > min(self._budget // 2, _MOST_WORD_BYTES):
