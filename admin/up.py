@@ -12,10 +12,11 @@ import filelock
 from ..analytics.dashboard import server as dashboard_server
 from ..common.errors import ClickstreamError
 from ..common.settings import Settings
+from ..common.web import url_of
 from ..consumers.app.loading import load_app
 from ..consumers.store import Store
 from ..producers.collector import server as collector_server
-from ..producers.collector.server import collect, url_of
+from ..producers.collector.server import collect
 from .app_worker import work_app
 from .dashboard import dashboard
 from .demo import send_demo_traffic

@@ -31,7 +31,8 @@ def collect(
     settings = settings_of(context).replace(collector=given(host=host, port=port))
     log_to_stderr("collector", settings.log_format)
     with stop_on_signals() as stop:
-        from ...producers.collector.server import collect, listen, url_of
+        from ...common.web import url_of
+        from ...producers.collector.server import collect, listen
         from ...producers.collector.spool import open_spool
         from ..supervisor import Supervisor
 

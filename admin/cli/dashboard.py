@@ -24,7 +24,7 @@ def dashboard(
     log_to_stderr("dashboard", settings.log_format)
     with stop_on_signals() as stop:
         from ...analytics.dashboard.server import listen
-        from ...producers.collector.server import url_of
+        from ...common.web import url_of
         from ..dashboard import dashboard
 
         with listen(settings) as listener:

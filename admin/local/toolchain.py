@@ -34,7 +34,7 @@ def java() -> Path:
 
 def jars(name: str, artifacts: Sequence[str]) -> Path:
     """A folder with these Maven artifacts and all that they need."""
-    return _cached(name, lambda folder: _copy_dependencies(artifacts, folder))
+    return cached(name, lambda folder: _copy_dependencies(artifacts, folder))
 
 
 def conda_packages(name: str, specs: Sequence[str], parent: Path | None = None) -> Path:
@@ -57,14 +57,14 @@ def conda_packages(name: str, specs: Sequence[str], parent: Path | None = None) 
                 "Check the network, or install them yourself and run the command again."
             ) from None
 
-    return _cached(name, install, parent)
+    return cached(name, install, parent)
 
 
 def _conda_java() -> Path:
     return conda_packages("java", ["openjdk >=17,<26", "maven >=3.8,<4"])
 
 
-def _cached(name: str, fill: Callable[[Path], None], parent: Path | None = None) -> Path:
+def cached(name: str, fill: Callable[[Path], None], parent: Path | None = None) -> Path:
     """A folder counts only once its marker exists, so one that was interrupted is made again."""
     parent = parent or platformdirs.user_cache_path("clickstream")
     folder = parent / name

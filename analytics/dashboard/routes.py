@@ -12,7 +12,7 @@ import prometheus_client
 from starlette.applications import Starlette
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
@@ -20,6 +20,7 @@ from starlette.types import ASGIApp
 from ...common.errors import ClickstreamError
 from ...common.health import Health
 from ...common.settings import Settings
+from ...common.web import health_routes, url_at
 from ..queries.engine import TimedOut
 from ..queries.filters import NAMES
 from ..stats import WrongChoice
@@ -50,13 +51,6 @@ def application(
         "demo": demo,
     }
 
-    async def probe(request: Request) -> Response:
-        problem = health.unready() if request.scope["path"].endswith("ready") else health.stuck()
-        return PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
-
-    async def metrics(_request: Request) -> Response:
-        return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
-
     async def index(_request: Request) -> Response:
         return FileResponse(_STATIC / "dashboard" / "index.html")
 
@@ -70,8 +64,7 @@ def application(
     routes: list[BaseRoute] = [
         Route("/", index),
         Route("/api/config", configuration),
-        *(Route(f"/health/{kind}", probe) for kind in ("live", "ready")),
-        Route("/metrics", metrics),
+        *health_routes(health),
         Mount("/static", StaticFiles(directory=_STATIC / "dashboard")),
     ]
     if demo:
@@ -104,5 +97,4 @@ async def _answer(lane: Lane, path: str, question: Question, request: Request) -
 
 def _collector_url(settings: Settings) -> str:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.collector.host, settings.collector.host)
-    usual = f"http://{f'[{host}]' if ':' in host else host}:{settings.collector.port}"
-    return (settings.dashboard.collector_url or usual).rstrip("/")
+    return (settings.dashboard.collector_url or url_at(host, settings.collector.port)).rstrip("/")

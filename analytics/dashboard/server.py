@@ -5,13 +5,12 @@ import socket
 import threading
 from collections.abc import Mapping
 
-import uvicorn
 import uvloop
 from starlette.types import ASGIApp
 
 from ...common.health import Health, watch
 from ...common.settings import Settings
-from ...producers.collector.server import Server, bind
+from ...common.web import Server, bind
 from .routes import Question, application
 
 
@@ -34,19 +33,7 @@ def serve(
 
 
 async def _serve(app: ASGIApp, listener: socket.socket, stop: threading.Event, health: Health) -> None:
-    config = uvicorn.Config(
-        app,
-        http="httptools",
-        ws="none",
-        lifespan="off",
-        interface="asgi3",
-        access_log=False,  # URLs hold user ids.
-        log_config=None,
-        log_level="error",
-        server_header=False,
-        timeout_keep_alive=75,
-    )
-    server = Server(config)
+    server = Server(app)
     serving = asyncio.create_task(server.serve([listener]))
     # It is ready whatever else is down, since saying what is down is part of its job.
     health.problem = None

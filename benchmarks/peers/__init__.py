@@ -28,7 +28,7 @@ def _python(name: str, requirements: tuple[str, ...]) -> list[object]:
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin" / "python", "-m", "pip", "install", "--quiet", *requirements], check=True)
 
-    folder = toolchain._cached(_named(name, sys.version, requirements), install)
+    folder = toolchain.cached(_named(name, sys.version, requirements), install)
     return [folder / "bin" / "python", _HERE / f"{name}_peer.py"]
 
 
@@ -42,7 +42,7 @@ def _java() -> list[object]:
     def build(folder: Path) -> None:
         subprocess.run([tools / "javac", "-cp", jars, "-d", folder, source], check=True)
 
-    classes = toolchain._cached(_named("classes", _JDK, artifacts, source.read_text()), build)
+    classes = toolchain.cached(_named("classes", _JDK, artifacts, source.read_text()), build)
     return [tools / "java", *_JVM, "-cp", f"{classes}{os.pathsep}{jars}", source.stem]
 
 

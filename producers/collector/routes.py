@@ -8,13 +8,13 @@ from importlib import resources
 from typing import Any
 from urllib.parse import parse_qsl
 
-import prometheus_client
 from starlette.requests import Request as HttpRequest
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...common.health import Health
+from ...common.web import health_routes
 from . import instruments, native, segment, snowplow
 from .drafts import Adapter, Refusal
 from .intake import Intake, Request
@@ -66,13 +66,6 @@ def application(intake: Intake, health: Health, *, shows_metrics: bool) -> ASGIA
         host, key = request.headers.get("host", ""), request.path_params["key"]
         return JSONResponse(segment.analytics_next_settings(key, "https" if is_secure else "http", host))
 
-    async def probe(request: HttpRequest) -> Response:
-        problem = health.unready() if request.url.path.endswith("ready") else health.stuck()
-        return PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
-
-    def metrics(_request: HttpRequest) -> Response:
-        return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
-
     def post(path: str, protocol: str, adapt: Adapter) -> Route:
         return Route(path, _Endpoint(intake, protocol, adapt), methods=["POST"])
 
@@ -90,8 +83,7 @@ def application(intake: Intake, health: Health, *, shows_metrics: bool) -> ASGIA
         Route("/v1/projects/{key}/settings", segment_settings),
         Route("/v1/m", JSONResponse({}), methods=["POST"]),  # A client's metrics of itself, which nobody here reads.
         *(Route(path, JSONResponse(segment.RUDDER_SETTINGS)) for path in ("/sourceConfig/", "/sourceConfig")),
-        *(Route(f"/health/{kind}", probe) for kind in ("live", "ready")),
-        *([Route("/metrics", metrics)] if shows_metrics else []),
+        *health_routes(health, shows_metrics=shows_metrics),
     ]
     not_found = JSONResponse({"code": "not_found", "message": "Send events to POST /v1/events."}, 404)
     # Some clients count a redirect as delivered.

@@ -1,19 +1,17 @@
 """Running one collector process, from its socket to a clean stop."""
 
 import asyncio
-import ipaddress
 import logging
 import socket
 import threading
 import time
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 
-import uvicorn
 import uvloop
 
-from ...common.errors import ClickstreamError
 from ...common.health import Health, serving, watch
 from ...common.settings import Settings
+from ...common.web import Server, bind
 from . import instruments
 from .countries import Countries
 from .intake import Intake
@@ -36,24 +34,6 @@ def listen(settings: Settings) -> socket.socket:
     return bind("collector", collector.host, collector.port, None if collector.sources or collector.open else unguarded)
 
 
-def bind(name: str, host: str, port: int, unguarded: str | None) -> socket.socket:
-    """A listening socket. `unguarded`, if given, is the reason to refuse any address but loopback."""
-    try:
-        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if unguarded and not ipaddress.ip_address(address[0]).is_loopback:
-            raise ClickstreamError(unguarded)
-        return socket.create_server(address, family=family, backlog=2048)
-    except OSError as error:
-        raise ClickstreamError(
-            f"The {name} cannot listen on {host}:{port}: {error.strerror}.\nChange {name}.host or {name}.port."
-        ) from error
-
-
-def url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
-
-
 def collect(
     settings: Settings, listener: socket.socket, stop: threading.Event, workers: int = 1, index: int = 0
 ) -> None:
@@ -64,33 +44,15 @@ def collect(
         uvloop.run(_serve(settings, listener, stop, health, workers))
 
 
-class Server(uvicorn.Server):
-    """Leaves signals to its caller."""
-
-    def capture_signals(self) -> AbstractContextManager[None]:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return nullcontext()
-
-
 async def _serve(
     settings: Settings, listener: socket.socket, stop: threading.Event, health: Health, workers: int
 ) -> None:
     intake, timeout = Intake(settings, workers), settings.shutdown_timeout.total_seconds()
-    config = uvicorn.Config(
+    server = Server(
         application(intake, health, shows_metrics=settings.collector.metrics_port is None),
-        http="httptools",
-        ws="none",
-        lifespan="off",
-        interface="asgi3",
-        # No address may reach a log, and X-Forwarded-For is ours to judge.
-        access_log=False,
-        log_config=None,
-        log_level="error",
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=75,  # Longer than a load balancer's, or it would reuse connections that are closing.
+        proxy_headers=False,  # X-Forwarded-For is ours to judge.
         timeout_graceful_shutdown=max(int(timeout * 0.6), 1),
     )
-    server = Server(config)
     serving_task = asyncio.create_task(server.serve([listener]))
     try:
         while not stop.is_set() and not serving_task.done():

@@ -39,9 +39,9 @@ def test_an_interrupted_download_is_made_again(tmp_path):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        toolchain._cached("jars", interrupted, tmp_path)
-    folder = toolchain._cached("jars", lambda folder: (folder / "whole.jar").touch(), tmp_path)
-    assert toolchain._cached("jars", interrupted, tmp_path) == folder
+        toolchain.cached("jars", interrupted, tmp_path)
+    folder = toolchain.cached("jars", lambda folder: (folder / "whole.jar").touch(), tmp_path)
+    assert toolchain.cached("jars", interrupted, tmp_path) == folder
     assert [jar.name for jar in folder.glob("*.jar")] == ["whole.jar"]
 
 

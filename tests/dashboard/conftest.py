@@ -14,6 +14,7 @@ from clickstream.admin.topics import apply_topics
 from clickstream.admin.work import work_archive, work_metrics
 from clickstream.analytics.dashboard.server import listen
 from clickstream.common import Settings
+from clickstream.common.web import url_of
 from clickstream.consumers.store import Store
 from clickstream.producers.collector import server as collector
 from support import wait_for
@@ -40,7 +41,7 @@ def in_threads(*jobs):
 def serving(settings, demo=False):
     settings = settings.replace(dashboard={"port": 0})
     with listen(settings) as listener, in_threads(partial(dashboard, settings, listener, demo=demo)):
-        server = SimpleNamespace(url=collector.url_of(listener), settings=settings)
+        server = SimpleNamespace(url=url_of(listener), settings=settings)
         server.get = lambda path, **headers: request(server, "GET", path, None, headers)
         yield server
 
@@ -82,7 +83,7 @@ def shop(kafka, tmp_path_factory):
         event(1, HOSTILE, site=HOSTILE, url=f"/{HOSTILE}", title=HOSTILE),
     ]
     with collector.listen(settings) as listener:
-        intake = SimpleNamespace(url=collector.url_of(listener))
+        intake = SimpleNamespace(url=url_of(listener))
         jobs = [partial(work, settings) for work in (work_metrics, work_archive)]
         with (
             in_threads(*jobs, partial(collector.collect, settings, listener)),

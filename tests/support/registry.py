@@ -39,7 +39,7 @@ def _unpack(folder):
 @contextmanager
 def apicurio(folder):
     """Gives its port. It keeps schemas in memory."""
-    jar = toolchain._cached(f"apicurio-{_VERSION}", _unpack) / f"apicurio-registry-app-{_VERSION}-runner.jar"
+    jar = toolchain.cached(f"apicurio-{_VERSION}", _unpack) / f"apicurio-registry-app-{_VERSION}-runner.jar"
     port = next(filter(is_free, SystemRandom().sample(range(20_000, 32_000), 100)))
     options = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
     options += ["-Dquarkus.http.host=127.0.0.1", f"-Dquarkus.http.port={port}"]

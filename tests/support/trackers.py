@@ -49,6 +49,6 @@ def bundle(module):
         options = ["--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund"]
         subprocess.run(["npm", "install", *options, *packages], cwd=folder, check=True)
 
-    folder = toolchain._cached("-".join(["trackers", *_PACKAGES.values()]), install)
+    folder = toolchain.cached("-".join(["trackers", *_PACKAGES.values()]), install)
     command = [folder / "node_modules" / ".bin" / "esbuild", "--bundle", "--format=esm"]
     return subprocess.check_output(command, input=module, cwd=folder, text=True)
