@@ -52,6 +52,8 @@ class Projection(ABC):
     """Where a new group starts. A number is a time of sending."""
     commit_every: timedelta | None = None
     """For one whose commits are costly, how long records may wait. By default, `worker.commit_every`."""
+    partition_count = 1
+    """Of the whole topic. The loop sets it before it asks for positions."""
 
     @abstractmethod
     def positions(self) -> dict[int, Position]:

@@ -195,6 +195,7 @@ class Worker:
         self._check_topic()
         asked_at, ends = now_ms(), self._cluster.end_offsets(self._topic.name, assigned)
         self._lag.measure(ends, asked_at)
+        self._projection.partition_count = len(self._topic.partitions)
         stored = self._projection.positions()
         for position in set(stored.values()):
             check_topic(position, self._topic, epoch)

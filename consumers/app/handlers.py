@@ -39,7 +39,7 @@ class HandlerProjection(Projection):
         self._settings, self._store, self._dispatcher = settings, store, dispatcher
         self._handler = handler = dispatcher.attempts.handler
         self.start = to_ms(handler.start, settings.zone) if isinstance(handler.start, datetime) else handler.start
-        self._ids, self._partitions = self._no_ids(), 1
+        self._ids = self._no_ids()
         self._left_out: Counter[str] = Counter()
         self._logged_at = float("-inf")
 
@@ -47,7 +47,6 @@ class HandlerProjection(Projection):
         with self._store.snapshot() as connection:
             self.paused = read_groups(connection)[self.group].paused
             positions = read_positions(connection, self._dispatcher.generation)
-        self._partitions = len(positions)
         self._share_rate()
         return positions
 
@@ -83,6 +82,7 @@ class HandlerProjection(Projection):
     def forget(self, partitions: Collection[int]) -> None:
         self._ids.forget(partitions)
         self._dispatcher.leave(partitions)
+        self._share_rate()
 
     def close(self) -> None:
         self._log_left_out()
@@ -124,7 +124,7 @@ class HandlerProjection(Projection):
     def _share_rate(self) -> None:
         if throttle := self._dispatcher.attempts.throttle:
             held = max(len(self._dispatcher.held), 1)
-            throttle.share = held / max(self._partitions, held)
+            throttle.share = held / max(self.partition_count, held)
 
     def _no_ids(self) -> State:
         return State(self._store, self._dispatcher.generation, self._settings.worker.cache_size)

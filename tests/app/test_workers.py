@@ -4,7 +4,7 @@ import re
 import threading
 import time
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count, pairwise
 from random import Random
 from urllib.request import urlopen
@@ -14,9 +14,13 @@ from clickstream.admin.dlq import Selection, list_letters, redrive
 from clickstream.admin.groups import Groups, describe_group, set_paused
 from clickstream.analytics import stats
 from clickstream.consumers import App
+from clickstream.consumers.app.app import consumers_of
+from clickstream.consumers.app.dispatcher import Dispatcher
+from clickstream.consumers.app.handlers import HandlerProjection
 from clickstream.consumers.store import Store
 from clickstream.consumers.store.groups import read_groups
 from clickstream.consumers.store.work import read_states
+from clickstream.consumers.worker import Worker
 from clickstream.producers import ClickProducer
 from clickstream.schemas import ClickEvent, decode_message
 from support import ROOT, on_both_databases, wait_for
@@ -276,6 +280,26 @@ def test_two_workers_share_a_rate_and_never_overlap_on_a_user(settings):
     # A slow machine only makes it fewer.
     starts = sorted(call[0] for calls in spans.values() for call in calls)
     assert max(sum(first <= start < first + 2 for start in starts) for first in starts) <= 2 * 40 + 10
+
+
+def test_a_worker_has_only_its_part_of_a_rate_in_a_new_group_and_as_soon_as_it_gives_up_a_partition(settings):
+    app = App()
+    app.handler("#", name="call", start="beginning", rate="40/s")(lambda event, ctx: None)
+    (handler,) = consumers_of(app, ())
+    with Store(settings) as store, closing(Dispatcher(settings, store, handler)) as other:
+        dispatcher, shares = Dispatcher(settings, store, handler), []
+        projection = HandlerProjection(settings, store, dispatcher)
+        assert other.claim([0, 1]) == [0, 1]
+
+        def give_up_one(offsets):
+            if dispatcher.held:
+                shares.append(dispatcher.attempts.throttle.share)
+                projection.forget([3])
+                shares.append(dispatcher.attempts.throttle.share)
+            return bool(shares)
+
+        Worker(settings, projection, alone=True).run(threading.Event(), give_up_one)
+    assert shares == [2 / 4, 1 / 4]
 
 
 def test_a_retried_timer_still_holds_its_user_after_a_restart_and_a_wrapped_fallback_is_awaited(settings):
