@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..common.errors import ClickstreamError
-from ..common.setting_sources import DEFAULT_FILE, flatten, read_environment, read_file
 from ..common.settings import Settings, load_settings
+from ..common.settings.sources import DEFAULT_FILE, flatten, read_environment, read_file
 
 _EXAMPLES = {
     "exclude": '[{ version = "2.4.1", from = "2026-01-31T09:00", to = "2026-01-31T11:00" }]',

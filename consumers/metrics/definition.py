@@ -6,7 +6,8 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, ConfigDict
 
 from ...common.errors import ClickstreamError
-from ...common.settings import Duration, ExcludeRule, Settings
+from ...common.settings import ExcludeRule, Settings
+from ...common.settings.values import Duration
 from ...common.times import HOUR, MILLISECOND, from_ms
 from ...schemas import dimensions as table
 from ..store.generations import Generation

@@ -6,7 +6,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from ...common.settings import CollectorSettings, SourceSettings
+from ...common.settings.servers import CollectorSettings, SourceSettings
 from .drafts import Refusal
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from clickstream.admin.doctor import doctor
 from clickstream.common import Settings, load_settings
-from clickstream.common.setting_sources import flatten, read_file
+from clickstream.common.settings.sources import flatten, read_file
 from support import on_both_databases, wait_for
 from support.pipeline import cli, cli_json, drain, expire, send_raw
 

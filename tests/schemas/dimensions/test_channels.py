@@ -6,7 +6,8 @@ import pytest
 
 from clickstream.common import Settings
 from clickstream.common.errors import ClickstreamError
-from clickstream.common.settings import CHANNELS, load_settings
+from clickstream.common.settings import load_settings
+from clickstream.common.settings.counting import CHANNELS
 
 SHOP = "https://shop.example/"
 

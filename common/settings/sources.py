@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .errors import ClickstreamError
+from ..errors import ClickstreamError
 
 DEFAULT_FILE = Path("clickstream.toml")
 _PREFIX = "CLICKSTREAM_"

@@ -1,0 +1,1 @@
+"""Feeding the pipeline from another topic."""
