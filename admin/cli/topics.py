@@ -92,5 +92,6 @@ def _line(change: Change) -> str:
 
 def _summary(topic: dict) -> dict:
     shown = without(topic, "id", "retention_ms", "under_replicated", "leaderless", "replication_factor")
-    copies = f"{topic['replication_factor']} (min {shown.pop('min_insync_replicas')})"
+    least = shown.pop("min_insync_replicas")
+    copies = f"{topic['replication_factor']}{f' (min {least})' if least else ''}"
     return shown | {"replicas": copies, "degraded": max(topic["under_replicated"], topic["leaderless"])}

@@ -51,7 +51,7 @@ def permissions(setup: Setup) -> Findings:
 
 def replicas(setup: Setup) -> Findings:
     for topic in (describe_topic(setup.settings, name) for name in setup.topics):
-        name, least = topic["name"], topic["min_insync_replicas"]
+        name, least = topic["name"], topic["min_insync_replicas"] or 1
         closed = [p for p in topic["partitions"] if p["leader"] is None or len(p["in_sync"]) < least]
         remedy = f"Bring back the brokers that `clickstream topics describe {name}` shows to be out of sync."
         if closed:

@@ -1,26 +1,14 @@
 """Creating, changing and deleting topics."""
 
 import logging
-import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
-from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import (
-    AlterConfigOpType,
-    ConfigEntry,
-    ConfigResource,
-    NewPartitions,
-    NewTopic,
-    ResourceType,
-)
-
-from ...common.errors import ClickstreamError, Unavailable
-from ...common.kafka.cluster import Cluster, UnknownTopic
+from ...common.errors import ClickstreamError
+from ...common.kafka.cluster import Cluster
 from ...common.kafka.groups import committed_offsets, group_names
-from ...common.kafka.properties import error_of
+from ...common.kafka.topics import TopicSpec, add_partitions, await_leaders, create, set_property, wait_until
 from ...common.settings import Settings
-from .plan import Change, TopicSpec, plan_topics, wanted_topics
+from .plan import Change, plan_topics, wanted_topics
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +36,7 @@ def apply_topics(settings: Settings, confirm: Confirm = lambda changes: False) -
 
 
 def delete_topic(settings: Settings, name: str, confirm: Confirm) -> Change:
-    cluster = Cluster(settings)
+    cluster = Cluster(settings, timeout=_PATIENCE_SECONDS)
     topic = cluster.topic(name)
     if name.startswith("__") or not settings.topic.manage:
         reason = "it is Kafka's own" if name.startswith("__") else "topic.manage is false"
@@ -64,7 +52,7 @@ def delete_topic(settings: Settings, name: str, confirm: Confirm) -> Change:
     change = Change(name, "delete", "", f"{len(topic.partitions)} partition(s)", None, breaks)
     _require(confirm, [change])
     cluster.result(cluster.admin.delete_topics([name], request_timeout=_PATIENCE_SECONDS)[name], "Delete on the topic")
-    _wait_until(lambda: name not in cluster.metadata().topics)
+    wait_until(lambda: name not in cluster.metadata().topics)
     return change
 
 
@@ -81,13 +69,11 @@ def _make(settings: Settings, changes: Sequence[Change]) -> None:
     for rehearsal in (True, False):  # So that a value that Kafka refuses stops every change.
         for change in changes:
             _send(cluster, change, wanted[change.topic], rehearsal)
-    if changes:
-        made = {(change.topic, change.setting) for change in changes}
-        _wait_until(lambda: made.isdisjoint((left.topic, left.setting) for left in plan_topics(settings)))
-    # A partition shows a leader before that leader is ready. It is ready once it can tell its offsets.
-    found = cluster.metadata().topics
-    for name, spec in wanted.items():
-        cluster.end_offsets(name, range(len(found[name].partitions) if name in found else spec.partitions))
+    if changes and not wait_until(lambda: not _unshown(settings, changes)):
+        for left in _unshown(settings, changes):
+            log.warning("Kafka took %s=%s for %s, and shows %s.", left.setting, left.wanted, left.topic, left.current)
+    for name in wanted:
+        await_leaders(cluster, name)
     if any(change.action == "create" for change in changes) and (
         wanted[settings.topic.name].replication_factor < settings.topic.replication_factor
     ):
@@ -95,29 +81,14 @@ def _make(settings: Settings, changes: Sequence[Change]) -> None:
 
 
 def _send(cluster: Cluster, change: Change, spec: TopicSpec, rehearsal: bool) -> None:
-    options = {"validate_only": rehearsal, "request_timeout": cluster.timeout}
     if change.action == "create":
-        new = NewTopic(spec.name, spec.partitions, spec.replication_factor, config=spec.config)
-        futures = cluster.admin.create_topics([new], **options)
+        create(cluster, spec, rehearsal)
     elif change.setting == "partitions":
-        futures = cluster.admin.create_partitions([NewPartitions(spec.name, spec.partitions)], **options)
+        add_partitions(cluster, spec, rehearsal)
     else:
-        entry = ConfigEntry(change.setting, change.wanted, incremental_operation=AlterConfigOpType.SET)
-        resource = ConfigResource(ResourceType.TOPIC, spec.name, incremental_configs=[entry])
-        futures = cluster.admin.incremental_alter_configs([resource], **options)
-    try:
-        next(iter(futures.values())).result()
-    except KafkaException as error:
-        if error_of(error).code() != KafkaError.TOPIC_ALREADY_EXISTS:
-            needs = {"": "Create", "partitions": "Alter"}.get(change.setting, "AlterConfigs")
-            raise cluster.explain(error_of(error), f"{needs} on topic {spec.name!r}") from None
+        set_property(cluster, spec.name, change.setting, change.wanted or "", rehearsal)
 
 
-def _wait_until(is_shown: Callable[[], bool]) -> None:
-    """Brokers learn of a change a moment after the controller has made it."""
-    deadline = time.monotonic() + 5
-    while time.monotonic() < deadline:
-        with suppress(Unavailable, UnknownTopic):
-            if is_shown():
-                return
-        time.sleep(0.1)
+def _unshown(settings: Settings, changes: Sequence[Change]) -> list[Change]:
+    made = {(change.topic, change.setting) for change in changes}
+    return [left for left in plan_topics(settings, warn=False) if (left.topic, left.setting) in made]

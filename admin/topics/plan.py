@@ -1,24 +1,22 @@
 """How the cluster's topics differ from the settings, and what each change would break."""
 
+import logging
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Literal, NamedTuple
 
-from confluent_kafka.admin import ClusterMetadata, ConfigResource, ResourceType
+from confluent_kafka.admin import ClusterMetadata
 
-from ...common.errors import suggest
-from ...common.kafka.cluster import Cluster
+from ...common.errors import ClickstreamError, Unavailable, suggest
+from ...common.kafka.cluster import Cluster, Refused
+from ...common.kafka.topics import TopicSpec, set_property, spec_of, topic_config, warn_of_refusal
 from ...common.settings import DeclaredTopic, Settings
 from ...common.times import MILLISECOND, format_duration, now_ms
 from ...schemas.wire.envelope import RETENTION
-from ..local import LocalKafka
 
+log = logging.getLogger(__name__)
 
-class TopicSpec(NamedTuple):
-    name: str
-    partitions: int
-    replication_factor: int
-    config: dict[str, str]
+_SIZE = "max.message.bytes"
 
 
 class Change(NamedTuple):
@@ -35,40 +33,30 @@ class Change(NamedTuple):
 
 
 def wanted_topics(settings: Settings, metadata: ClusterMetadata) -> dict[str, TopicSpec]:
+    # A dead letter is larger than its record: it has more headers, and may be compressed less.
+    size = max(16 << 20, 2 * int(settings.topic.config.get(_SIZE, 0)))
     dead_letters = DeclaredTopic(
         name=settings.dead_letter_topic,
         partitions=1,
         replication_factor=settings.topic.replication_factor,
         min_insync_replicas=settings.topic.min_insync_replicas,
         retention=RETENTION,
-        config={"max.message.bytes": max(16 << 20, 2 * int(settings.topic.config.get("max.message.bytes", 0)))},
+        config={_SIZE: size},
     )
-    hosts = [broker.host for broker in metadata.brokers.values()]
-    is_alone = hosts in (["127.0.0.1"], ["localhost"]) and len(LocalKafka(settings.data_dir).brokers) < 2
-
-    def spec(topic: DeclaredTopic) -> TopicSpec:
-        copies, in_sync = (1, 1) if is_alone else (topic.replication_factor, topic.min_insync_replicas)
-        config = {"min.insync.replicas": str(in_sync), "retention.ms": str(topic.retention // MILLISECOND)}
-        return TopicSpec(topic.name, topic.partitions, copies, {"cleanup.policy": "delete"} | config | topic.config)
-
-    return {topic.name: spec(topic) for topic in (settings.topic, dead_letters, *settings.topics)}
+    specs = {each.name: spec_of(settings, metadata, each) for each in (settings.topic, dead_letters, *settings.topics)}
+    lesser_sizes = [str(lesser << 20) for lesser in (16, 8, 4, 2) if lesser << 20 < size]
+    specs[dead_letters.name].fallbacks.update({_SIZE: lesser_sizes, "retention.ms": ()})
+    return specs
 
 
-def topic_config(cluster: Cluster, name: str) -> dict[str, str]:
-    (future,) = cluster.admin.describe_configs(
-        [ConfigResource(ResourceType.TOPIC, name)], request_timeout=cluster.timeout
-    ).values()
-    return {key: entry.value for key, entry in cluster.result(future, f"DescribeConfigs on topic {name!r}").items()}
-
-
-def plan_topics(settings: Settings) -> list[Change]:
-    """Topics and properties that the settings do not name are left alone."""
+def plan_topics(settings: Settings, warn: bool = True) -> list[Change]:
+    """Topics and properties that the settings do not name are left alone. What the cluster decides is a warning."""
     cluster = Cluster(settings)
     metadata, changes = cluster.metadata(), []
     for spec in wanted_topics(settings, metadata).values():
         if spec.name in metadata.topics:
             replicas = [len(found.replicas) for found in metadata.topics[spec.name].partitions.values()]
-            changes += _differences(cluster, spec, len(replicas), min(replicas, default=0))
+            changes += _differences(cluster, spec, len(replicas), min(replicas, default=0), warn)
             continue
         refused = None
         if spec.replication_factor > len(metadata.brokers):
@@ -89,7 +77,7 @@ def format_retention(milliseconds: str) -> str:
     return format_duration(length * MILLISECOND) if 0 <= length < 10**13 else "for ever"
 
 
-def _differences(cluster: Cluster, spec: TopicSpec, partitions: int, copies: int) -> Iterator[Change]:
+def _differences(cluster: Cluster, spec: TopicSpec, partitions: int, copies: int, warn: bool) -> Iterator[Change]:
     def change(setting: str, current: object, wanted: object, **outcome: str | None) -> Change:
         return Change(spec.name, "change", setting, None if current is None else str(current), str(wanted), **outcome)
 
@@ -109,11 +97,40 @@ def _differences(cluster: Cluster, spec: TopicSpec, partitions: int, copies: int
         if _is_same(current := config.get(key), wanted):
             continue
         if current is None:
-            yield change(key, None, wanted, refused=f"Kafka has no such topic property.{suggest(key, config)}")
+            if key not in spec.fallbacks and _refuses(cluster, spec.name, key, wanted):
+                yield change(key, None, wanted, refused=f"Kafka has no such topic property.{suggest(key, config)}")
+            elif warn:
+                log.warning("Kafka does not show %s of %s, so that is set only when the topic is made.", key, spec.name)
         elif key == "min.insync.replicas" and int(wanted) > copies:
             yield change(key, current, wanted, refused=f"The topic has only {copies} replica(s).")
-        else:
-            yield change(key, current, wanted, breaks=_harm(cluster, spec.name, partitions, key, current, wanted))
+        elif best := _best_allowed(cluster, spec, key, current):
+            yield change(key, current, best, breaks=_harm(cluster, spec.name, partitions, key, current, best))
+        elif warn:
+            warn_of_refusal(spec, key, current)
+
+
+def _best_allowed(cluster: Cluster, spec: TopicSpec, key: str, current: str) -> str | None:
+    """None where the topic can do with what it has, and the cluster allows no better."""
+    if key not in spec.fallbacks or key == "cleanup.policy":  # Compaction would keep only each key's last record.
+        return spec.config[key]
+    lesser = [size for size in spec.fallbacks[key] if int(size) > int(current)]
+    for value in (spec.config[key], *lesser):
+        if not _refuses(cluster, spec.name, key, value, if_denied=current in spec.fallbacks[key]):
+            return value
+    return None
+
+
+def _refuses(cluster: Cluster, topic: str, key: str, value: str, if_denied: bool = False) -> bool:
+    """Only a user who may change the property can ask."""
+    try:
+        set_property(cluster, topic, key, value, rehearsal=True)
+    except Refused:
+        return True
+    except Unavailable:
+        raise
+    except ClickstreamError:
+        return if_denied
+    return False
 
 
 def _is_same(current: str | None, wanted: str) -> bool:

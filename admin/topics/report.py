@@ -5,8 +5,9 @@ from typing import Any
 from confluent_kafka.admin import ClusterMetadata
 
 from ...common.kafka.cluster import Cluster
+from ...common.kafka.topics import topic_config
 from ...common.settings import Settings
-from .plan import format_retention, topic_config
+from .plan import format_retention
 
 
 def list_topics(settings: Settings) -> list[dict[str, Any]]:
@@ -38,15 +39,16 @@ def _report(cluster: Cluster, metadata: ClusterMetadata, name: str) -> dict[str,
         for number, partition in found.items()
     ]
     sizes = list(map(len, held.values()))
+    least, retention = (config.get(key) for key in ("min.insync.replicas", "retention.ms"))  # A cluster may hide them.
     return {
         "name": name,
         "partitions": partitions,
         "replication_factor": min((len(partition.replicas) for partition in found.values()), default=0),
-        "min_insync_replicas": int(config["min.insync.replicas"]),
+        "min_insync_replicas": least and int(least),
         "under_replicated": sum(len(partition.isrs) < len(partition.replicas) for partition in found.values()),
         "leaderless": len(found) - len(held),
-        "retention": format_retention(config["retention.ms"]),
-        "retention_ms": int(config["retention.ms"]),
+        "retention": retention and format_retention(retention),
+        "retention_ms": retention and int(retention),
         "records": sum(sizes),
         # The largest partition over the mean: 1 is even.
         "skew": round(max(sizes) * len(sizes) / sum(sizes), 2) if any(sizes) else 1.0,

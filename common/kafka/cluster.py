@@ -61,6 +61,14 @@ class UnknownTopic(ClickstreamError):
     pass
 
 
+class Refused(ClickstreamError):
+    """Kafka understood the request, this user may make it, and the answer is no."""
+
+    def __init__(self, error: KafkaError) -> None:
+        super().__init__(f"Kafka refused the request: {error.str()}")
+        self.code = error.code()
+
+
 class Topic(NamedTuple):
     name: str
     id: str
@@ -90,9 +98,7 @@ class Cluster:
         self.admin.poll(0)  # Or a long-lived client's errors and log lines would pile up.
         future = self.admin.describe_topics(TopicCollection([name]), request_timeout=self.timeout)[name]
         try:
-            found = future.result(self.timeout + 5)  # In case the client misses its own deadline.
-        except TimeoutError:
-            raise self.explain(KafkaError(KafkaError._TIMED_OUT)) from None
+            found = self._answer(future)
         except KafkaException as error:
             if error_of(error).code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 needs = f"Describe on topic {name!r}, which Read and Write each include"
@@ -151,9 +157,15 @@ class Cluster:
 
     def result(self, future: "Future[T]", needs: str | None = None) -> T:
         try:
-            return future.result()
+            return self._answer(future)
         except KafkaException as error:
             raise self.explain(error_of(error), needs) from None
+
+    def _answer(self, future: "Future[T]") -> T:
+        try:
+            return future.result(self.timeout + 5)  # In case the client misses its own deadline.
+        except TimeoutError:
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
 
     def explain(self, error: KafkaError, needs: str | None = None) -> ClickstreamError:
         """`needs` is the ACL to name if the request was denied."""
@@ -162,7 +174,7 @@ class Cluster:
         if error.code() in _PASSING:
             return Unavailable(f"Kafka at {self.address} is not ready: {error.str()}. Try again shortly.")
         if error.code() not in _NO_ANSWER:
-            return ClickstreamError(f"Kafka refused the request: {error.str()}")
+            return Refused(error)
         unreachable = Unavailable(self._why_unreachable())
         # A client that was once told of no brokers, as by an only broker that is fenced, may never connect again.
         self.admin = open_client(AdminClient, self._properties)

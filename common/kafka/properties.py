@@ -16,6 +16,8 @@ Client = TypeVar("Client")
 # librdkafka logs every failed connection. What matters of that reaches `error_cb` too.
 _CLIENT_LOG = logging.getLogger("clickstream.librdkafka")
 _CLIENT_LOG.setLevel(logging.CRITICAL)
+_ASKED_FOR_LOG = _CLIENT_LOG.getChild("verbose")
+_ASKED_FOR_LOG.setLevel(logging.DEBUG)
 
 # Kafka says only which kind of resource it denied.
 _ACLS = {
@@ -29,27 +31,32 @@ def local_cluster_file(data_dir: Path) -> Path:
     return data_dir / "kafka" / "cluster.json"
 
 
+def local_ports(data_dir: Path) -> list[int]:
+    """Of the local cluster's brokers, if there is one."""
+    file = local_cluster_file(data_dir)
+    return [broker["port"] for broker in json.loads(file.read_text())["brokers"]] if file.exists() else []
+
+
 def bootstrap_servers(settings: Settings) -> str:
     if settings.kafka.bootstrap_servers:
         return settings.kafka.bootstrap_servers
-    try:
-        brokers = json.loads(local_cluster_file(settings.data_dir).read_text())["brokers"]
-    except FileNotFoundError:
+    if not (ports := local_ports(settings.data_dir)):
         raise ClickstreamError(
             f"Kafka is not set up: there is no local cluster in {settings.data_dir}.\n"
             "Run `clickstream up` or `clickstream kafka start`, or set kafka.bootstrap_servers."
-        ) from None
-    return ",".join(f"127.0.0.1:{broker['port']}" for broker in brokers)
+        )
+    return ",".join(f"127.0.0.1:{port}" for port in ports)
 
 
 def client_properties(settings: Settings) -> dict[str, Any]:
+    given = settings.kafka.client
     return {
         "bootstrap.servers": bootstrap_servers(settings),
         "client.id": "clickstream",
-        "logger": _CLIENT_LOG,
+        "logger": _ASKED_FOR_LOG if given.keys() & {"log_level", "debug"} else _CLIENT_LOG,
         "reconnect.backoff.max.ms": 1000,
         "socket.keepalive.enable": True,
-        **settings.kafka.client,
+        **given,
     }
 
 

@@ -1,7 +1,7 @@
 """Looking at records by their offsets, outside any group."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
@@ -66,7 +66,7 @@ def open_reader(settings: Settings, name: str, properties: Mapping[str, object] 
 
 def read_records(
     settings: Settings, topic: str, spans: Mapping[int, range], most: int | None = None
-) -> Iterator[Message]:
+) -> Generator[Message]:
     with closing(RecordReader(settings, most)) as reader:
         yield from reader.read(topic, spans)
 

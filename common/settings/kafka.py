@@ -14,6 +14,7 @@ from pydantic import (
 from .sources import flatten
 from .values import Duration, KafkaName, Section
 
+_UNDERSCORED = re.compile(r"\w+_cb|log_level|enabled_events|ssl_(key|certificate|ca)")
 # librdkafka properties that a guarantee rests on, and what would break.
 _FIXED_PROPERTIES = {
     "acks": "acknowledged events could be lost",
@@ -53,8 +54,8 @@ class KafkaSettings(Section):
     @field_validator("client")
     @classmethod
     def _keep_guarantees(cls, client: dict[str, Any]) -> dict[str, Any]:
-        # A variable's name cannot hold dots, and no librdkafka property but a callback has underscores.
-        flat = {key if key.endswith("_cb") else key.replace("_", "."): v for key, v in flatten(client)}
+        # A variable's name cannot hold dots, and few of librdkafka's properties have underscores.
+        flat = {key if _UNDERSCORED.fullmatch(key) else key.replace("_", "."): v for key, v in flatten(client)}
         for key in flat:
             if reason := _FIXED_PROPERTIES.get(key.removeprefix("topic.")):
                 raise ValueError(f"{key} cannot be set: {reason}")

@@ -13,8 +13,7 @@ import psycopg
 from clickstream.admin.local import LocalKafka
 from clickstream.admin.local.broker import is_free
 from support.postgres import Postgres, new_database
-
-from .proxy import Proxy
+from support.proxy import Proxy
 
 
 def free_port():

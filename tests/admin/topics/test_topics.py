@@ -4,9 +4,10 @@ from random import Random
 import pytest
 
 from clickstream.admin.topics.changes import apply_topics, create_topics, delete_topic
-from clickstream.admin.topics.plan import plan_topics, topic_config
+from clickstream.admin.topics.plan import plan_topics
 from clickstream.common import ClickstreamError
 from clickstream.common.kafka.cluster import Cluster
+from clickstream.common.kafka.topics import topic_config
 from support import oracle, wait_for
 from support.pipeline import cli, cli_json, committed, drain, send, send_raw
 

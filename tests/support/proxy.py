@@ -1,4 +1,4 @@
-"""A TCP proxy from one loopback port to another, which can hold traffic and cut connections."""
+"""A TCP proxy from one loopback port to another, which can hold traffic, change it and cut connections."""
 
 import socket
 import threading
@@ -6,9 +6,13 @@ from contextlib import suppress
 
 
 class Proxy:
-    """Bytes pass each way only while `requests` or `replies` is set."""
+    """Bytes pass each way only while `requests` or `replies` is set.
+
+    Each key of `in_requests` and `in_replies` is replaced by its value on the way.
+    """
 
     def __init__(self, target):
+        self.in_requests, self.in_replies = {}, {}
         self._target, self._sockets = target, set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -38,18 +42,20 @@ class Proxy:
     def _serve(self, client):
         with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._target)) as server:
             self._sockets.update((client, server))
-            back = threading.Thread(target=_pump, args=(server, client, self.replies), daemon=True)
+            back = threading.Thread(target=_pump, args=(server, client, self.replies, self.in_replies), daemon=True)
             back.start()
-            _pump(client, server, self.requests)
+            _pump(client, server, self.requests, self.in_requests)
             back.join()
             self._sockets.difference_update((client, server))
 
 
-def _pump(source, sink, gate):
+def _pump(source, sink, gate, replacements):
     with suppress(OSError):
         sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while data := source.recv(1 << 16):
             gate.wait()
+            for old, new in replacements.copy().items():
+                data = data.replace(old, new)
             sink.sendall(data)
     _shut(source, sink)
 
