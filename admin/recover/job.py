@@ -10,7 +10,7 @@ from ...consumers.app.app import App
 from ...consumers.archive.contents import marks_of, open_with_contents
 from ...consumers.archive.table import Archive
 from ...consumers.runtime.positions import Position
-from ...consumers.store import VERSION, Store
+from ...consumers.store import Store
 from ...consumers.store.groups import read_groups
 from ...consumers.store.offsets import read_marks, read_positions
 
@@ -46,10 +46,10 @@ class Job:
                 marks = marks_of(table, contents.positions)
             found.append((self.settings.group("archive"), "archive", contents.positions, marks))
         with Store(self.settings, migrate=False) as store:
-            has_marks = store.version() == VERSION
+            has_marks = store.version() > 1
             with store.snapshot() as connection:
                 for name, group in (read_groups(connection) if store.id else {}).items():
-                    if self.settings.owns(name):
+                    if self.settings.owns(name) and not group.topic:
                         marks = read_marks(connection, group.generation) if has_marks else {}
                         found.append((name, group.kind, read_positions(connection, group.generation), marks))
         return [_reader(*each) for each in found if each[2]]

@@ -30,12 +30,12 @@ class UnreadableMessage(NamedTuple):
     error: UnreadableRecord
 
 
-def publish(settings: Settings, group: str, letters: Sequence[UnreadableMessage]) -> None:
-    """Return once Kafka has stored them all."""
+def publish(settings: Settings, group: str, topic: str, epoch: int, letters: Sequence[UnreadableMessage]) -> None:
+    """Return once Kafka has stored them all. They were read from `topic`, in that epoch."""
     try:
         with BulkSender(settings, settings.dead_letter_topic, verbatim=True) as sender:
             for letter in letters:
-                sender.send(letter.message.key(), letter.message.value(), _headers(settings, group, letter))
+                sender.send(letter.message.key(), letter.message.value(), _headers(group, topic, epoch, letter))
     except DeliveryTimeout:
         raise Unavailable(f"Kafka does not acknowledge writes to {settings.dead_letter_topic}.") from None
 
@@ -61,15 +61,15 @@ def redrive_headers(envelope: Envelope) -> Headers:
     return [*envelope.headers, *((name, str(value)) for name, value in first.items())]
 
 
-def _headers(settings: Settings, group: str, letter: UnreadableMessage) -> Headers:
+def _headers(group: str, topic: str, epoch: int, letter: UnreadableMessage) -> Headers:
     message, error = letter
     headers, names = headers_of(message), (FIRST_POSITION, FIRST_TIMESTAMP, _ATTEMPTS)
-    first = [settings.topic.epoch, message.partition(), message.offset(), message.timestamp()[1], 0]
+    first = [epoch, message.partition(), message.offset(), message.timestamp()[1], 0]
     texts = header_texts(headers)
     if redriven := _REDRIVEN.fullmatch(" ".join(texts.get(name, "") for name in names)):
         headers, first = [header for header in headers if header[0] not in names], list(map(int, redriven.groups()))
     epoch, partition, offset, sent, earlier = first
-    where = settings.topic.name, epoch, partition, offset
+    where = topic, epoch, partition, offset
     return Envelope(headers, error.reason, str(error), group, *where, sent, earlier + 1).sealed()
 
 

@@ -15,6 +15,7 @@ from ..store.groups import read_groups
 from ..store.offsets import read_positions
 from ..store.pending_work import count_work
 from .positions import Position, check_topic, offsets_in
+from .sources import PIPELINE, Source
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ class OurGroup(NamedTuple):
     store_id: str
     """Of the store or the archive that has its offsets."""
     kind: str
-    """metrics, aggregate, handler, cron or archive."""
+    """archive, or a kind that the store has."""
     positions: dict[int, Position]
     paused: bool
     replaying: bool = False
@@ -32,6 +33,7 @@ class OurGroup(NamedTuple):
     dropped: bool = False
     """Whether its app has started without it."""
     trouble: str | None = None
+    source: Source = PIPELINE
 
 
 class Standing(NamedTuple):
@@ -47,6 +49,7 @@ class Groups:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.cluster = Cluster(settings)
+        self._clusters = {PIPELINE: self.cluster}
 
     @cached_property
     def names(self) -> list[str]:
@@ -57,25 +60,34 @@ class Groups:
         """The group's full name. Ours may be given without their prefix."""
         return full_name(self.settings, name, self.names)
 
+    def cluster_of(self, name: str) -> Cluster:
+        """The one that has the group and its topic. For one of ours, its `settings.topic` is that topic."""
+        stored = self._stored.get(name)
+        source = stored.source if stored and self.settings.owns(name) else PIPELINE
+        if source not in self._clusters:
+            self._clusters[source] = Cluster(source.settings(self.settings))
+        return self._clusters[source]
+
     def standing(self, name: str) -> Standing:
-        committed, stored = committed_offsets(self.cluster, name), self._stored_of(name)
+        cluster = self.cluster_of(name)
+        committed, stored = committed_offsets(cluster, name), self._stored_of(name)
         marks = {found.metadata for found in committed if (found.metadata or "").startswith(ID_PREFIX)}
         offsets = {(found.topic, found.partition): found.offset for found in committed}
         # Where both are marked, this store's workers are among the group's.
         if (others := marks - {stored and stored.store_id}) and others == marks:
             return Standing(offsets, None, min(others))
         if stored and self.settings.owns(name):
-            topic = self.settings.topic
+            topic = cluster.settings.topic
             offsets = {(topic.name, p): at for p, at in offsets_in(stored.positions, topic.epoch).items()}
         return Standing(offsets, stored, None)
 
-    def epoch(self, topic: Topic, stored: Collection[Position]) -> int:
+    def epoch(self, topic: Topic, stored: Collection[Position], source: Source = PIPELINE) -> int:
         """That of a group with these positions. One with none agrees with the others, or comes after their topic."""
-        least = self.settings.topic.epoch
+        least = source.settings(self.settings).topic.epoch
         if stored:
             return check_topic(stored, topic, least)
         groups = [self._archived, *(group for name, group in self._stored.items() if self.settings.owns(name))]
-        known = [at for group in groups if group for at in group.positions.values()]
+        known = [at for group in groups if group and group.source == source for at in group.positions.values()]
         return max([at.epoch for at in known if at.topic_id == topic.id] or [least, *(at.epoch + 1 for at in known)])
 
     def require_store(self, name: str) -> None:
@@ -87,16 +99,17 @@ class Groups:
             )
 
     def describe(self, name: str) -> dict[str, Any]:
-        (state, members), standing = members_of(self.cluster, name), self.standing(name)
+        cluster = self.cluster_of(name)
+        (state, members), standing = members_of(cluster, name), self.standing(name)
         owners = {(p["topic"], p["partition"]): member["id"] for member in members for p in member["assignment"]}
         places = {*owners, *standing.offsets}
         if name == self.settings.group("metrics"):
             topic = self.cluster.topic(self.settings.topic.name)
             places.update((topic.name, partition) for partition in topic.partitions)
         rows = []
-        for topic in sorted({topic for topic, _ in places} & self.cluster.metadata().topics.keys()):
-            partitions = [p for p in self.cluster.topic(topic).partitions if (topic, p) in places]
-            rows += lags(self.cluster, topic, partitions, standing.offsets)
+        for topic in sorted({topic for topic, _ in places} & cluster.metadata().topics.keys()):
+            partitions = [p for p in cluster.topic(topic).partitions if (topic, p) in places]
+            rows += lags(cluster, topic, partitions, standing.offsets)
         return {
             "group": name,
             "state": state,
@@ -145,6 +158,7 @@ class Groups:
                         g.generation,
                         bool(g.dropped),
                         g.present_trouble,
+                        g.source,
                     )
                     for name, g in (read_groups(connection) if store.id else {}).items()
                 }
@@ -158,7 +172,7 @@ def check_same_store(settings: Settings, name: str) -> None:
     with suppress(Unavailable):
         groups = Groups(settings)
         if other := groups.standing(name).other_store:
-            if members_of(groups.cluster, name)[1]:
+            if members_of(groups.cluster_of(name), name)[1]:
                 raise ClickstreamError(
                     f"The running workers of {name} use another store ({other}).\n"
                     f"Set {_store_setting(settings, name)} as they have it, or count apart with another group_prefix."

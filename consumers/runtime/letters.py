@@ -6,7 +6,7 @@ says how far each group's failures have been answered. A later failure opens the
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -87,11 +87,13 @@ class Letter(NamedTuple):
         return max(self.failures, key=lambda each: (not each.is_resolved, each.rank, each.place[1]))
 
 
-def read_entry(message: Message, topic: str) -> Failure | Resolution | None:
-    """None for a record that is neither, or is about another topic of events."""
+def read_entry(
+    message: Message, topic: str, owns: Callable[[str], bool] = lambda group: False
+) -> Failure | Resolution | None:
+    """None for a record that is neither, or is another pipeline's. `owns` tells our groups that read other topics."""
     if (envelope := open_envelope(message)) is None:
         return _resolution(message, topic)
-    if envelope.topic != topic:
+    if envelope.topic != topic and not owns(envelope.group):
         return None
     # After Kafka has lost records, a position is used again, so it alone does not tell a record.
     subject = f"{envelope.id}@{envelope.timestamp}"
@@ -100,6 +102,8 @@ def read_entry(message: Message, topic: str) -> Failure | Resolution | None:
             event = decode(message.value())
             identity = [envelope.partition, event.site, event.user_id, event.event_id, event.timestamp.isoformat()]
             subject = xxh3_128_hexdigest(json.dumps(identity).encode())
+    if envelope.topic != topic:
+        subject = f"{envelope.topic} {subject}"
     place = message.partition() or 0, message.offset() or 0
     return Failure(subject, envelope._replace(headers=[]), place, message.timestamp()[1])
 

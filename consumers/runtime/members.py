@@ -16,6 +16,7 @@ from ..store.groups import read_groups
 from .groups import check_same_store
 from .positions import has_reached
 from .projection import Projection
+from .sources import PIPELINE, Source
 from .worker import Worker
 
 
@@ -80,9 +81,9 @@ def run_member(
         worker.run(stop, until)
 
 
-def end_offsets(settings: Settings) -> dict[int, int]:
-    cluster = Cluster(settings)
-    return cluster.end_offsets(settings.topic.name, cluster.topic(settings.topic.name).partitions)
+def end_offsets(settings: Settings, source: Source = PIPELINE) -> dict[int, int]:
+    cluster = Cluster(read := source.settings(settings))
+    return cluster.end_offsets(read.topic.name, cluster.topic(read.topic.name).partitions)
 
 
 def has_drained(store: Store, projection: Projection, offsets: Mapping[int, int], goal: Mapping[int, int]) -> bool:

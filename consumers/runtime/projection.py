@@ -7,17 +7,23 @@ from datetime import timedelta
 from typing import Literal
 
 import polars as pl
+from confluent_kafka import Message
 
+from ...schemas.registry.client import Registry
+from ...schemas.wire.batch import Decoded, decode_batch
 from .positions import Move, Position
+from .sources import PIPELINE
 
 
 class Projection(ABC):
-    """Owns a store and knows nothing of Kafka. Any method may raise `Unavailable`."""
+    """Owns a store, and leaves reading Kafka to the loop. Any method may raise `Unavailable`."""
 
     group: str
     store_id: str
     columns: Sequence[str]
     """The event fields that it needs, beside `partition` and `offset`."""
+    source = PIPELINE
+    """The topic that it reads."""
     paused = False
     """Whether it wanted no records when it last gave its positions."""
     start: Literal["beginning", "end"] | int = "beginning"
@@ -44,6 +50,10 @@ class Projection(ABC):
     @abstractmethod
     def forget(self, partitions: Collection[int]) -> None:
         """Drop whatever is held in memory for these partitions."""
+
+    def decode(self, records: Sequence[Message], epoch: int, registry: Registry | None) -> Decoded:
+        """A poll's records as a frame with `partition`, `offset` and its `columns`. The registry is its source's."""
+        return decode_batch(records, epoch, registry)
 
     # The rest is for a projection that goes on working between batches.
 

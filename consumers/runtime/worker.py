@@ -17,7 +17,6 @@ from ...common.kafka.cluster import Cluster
 from ...common.settings import Settings
 from ...common.times import SECOND, now_ms
 from ...schemas.registry.client import open_registry
-from ...schemas.wire.batch import decode_batch
 from ...schemas.wire.codec import Reason
 from . import dead_letters, instruments
 from .dead_letters import FailureRun, UnreadableMessage
@@ -73,19 +72,22 @@ class Worker:
         self._health = health or Health()
         self._failure_run = None if allow_dead_letters else FailureRun()
         self._alone, self._skip_lost = alone, skip_lost
-        self._cluster, self._registry = Cluster(settings), open_registry(settings)
-        self._topic = self._cluster.topic(settings.topic.name)
-        self._cluster.topic(settings.dead_letter_topic)
+        self._source = source = projection.source.settings(settings)
+        self._cluster, self._registry = Cluster(source), open_registry(source)
+        self._topic = self._cluster.topic(source.topic.name)
+        (self._cluster if source.kafka is settings.kafka else Cluster(settings)).topic(settings.dead_letter_topic)
         self._committed: dict[int, Position] = {}  # Of the partitions being read.
-        self._epoch = settings.topic.epoch
+        self._epoch = source.topic.epoch
         self._marks: dict[int, int] = {}
         self._leaders: dict[int, int] = {}  # Each partition's leader epoch when its mark was last checked.
         self._uncommitted = Uncommitted(time.monotonic())
-        self._lag = Lag(settings, projection.group)
+        self._lag = Lag(source, projection.group)
         self._reviewed = self._had_room = 0.0
         self._polled_at = time.monotonic()
         self._is_keeping_up = False  # Whether the last poll gave records, and left none.
-        self._paused, self._warned_of_partitioner = False, alone  # Old records may predate added partitions.
+        self._paused = False
+        # Old records may predate added partitions, and another topic's keys are not users.
+        self._warned_of_partitioner = alone or source is not settings
         instruments.start_at_zero(projection.group, (*get_args(Reason), *dead_letters.FAILURES))
         instruments.RETENTION_SECONDS.labels(projection.group).set(settings.topic.retention.total_seconds())
 
@@ -93,7 +95,7 @@ class Worker:
         """Work until `stop` is set or `until` accepts the store's offsets, which it is shown after each commit."""
         group = self._projection.group
         self._until, self._backoff = until, Backoff(stop)
-        self._subscription = Subscription(self._settings, group, self._topic.partitions if self._alone else None)
+        self._subscription = Subscription(self._source, group, self._topic.partitions if self._alone else None)
         try:
             finished = False
             while not finished:
@@ -183,7 +185,7 @@ class Worker:
     def _take(self, records: Sequence[Message]) -> None:
         if not records:
             return
-        events, unreadable, singles, partitions = decode_batch(records, self._epoch, self._registry)
+        events, unreadable, singles, partitions = self._projection.decode(records, self._epoch, self._registry)
         if self._failure_run:
             self._failure_run.check(len(records), unreadable)
         self._check_partitioner([records[index] for index in singles[:20]])
@@ -204,7 +206,7 @@ class Worker:
         self._check_topic()
         group = self._projection.group
         if uncommitted.dead_letters:
-            dead_letters.publish(self._settings, group, uncommitted.dead_letters)
+            dead_letters.publish(self._settings, group, self._topic.name, self._epoch, uncommitted.dead_letters)
         events = pl.concat(uncommitted.frames, rechunk=True) if uncommitted.frames else pl.DataFrame()
         uncommitted.frames.clear()
         starts, marks = self._committed, self._marks | uncommitted.marks
@@ -246,7 +248,7 @@ class Worker:
         self._lag.measure(ends, asked_at)
         self._projection.partition_count = len(self._topic.partitions)
         stored = self._projection.positions()
-        self._epoch = check_topic(stored.values(), self._topic, self._settings.topic.epoch)
+        self._epoch = check_topic(stored.values(), self._topic, self._source.topic.epoch)
         self._heed_pause()
         self._start_over([p for p, position in self._committed.items() if stored.get(p) != position])
         if unstarted := self._unstarted():
@@ -264,7 +266,7 @@ class Worker:
 
     def _start(self, partitions: Sequence[int], stored: Mapping[int, Position]) -> None:
         if not stored:
-            self._epoch = Groups(self._settings).epoch(self._topic, ())
+            self._epoch = Groups(self._settings).epoch(self._topic, (), self._projection.source)
         epoch, start = self._epoch, self._projection.start
         if not stored and start != "beginning":
             # For every partition at once: one that has no position later on has been added, and is read whole.
@@ -298,7 +300,7 @@ class Worker:
         """Returns the moves that give a mark to each position that has none."""
         offsets = {p: at.offset for p, at in positions.items()}
         stored = {p: mark for p, (at, mark) in self._projection.marks().items() if positions.get(p) == at}
-        found = marks_before(self._settings, offsets, held)
+        found = marks_before(self._source, offsets, held)
         if changed := changed_beneath(offsets, stored, found, held):
             raise lost_tail(self._topic.name, changed)
         self._marks |= found | stored
@@ -323,7 +325,7 @@ class Worker:
 
     def _check_topic(self) -> None:
         self._topic = self._cluster.topic(self._topic.name)
-        check_topic(self._committed.values(), self._topic, self._settings.topic.epoch)
+        check_topic(self._committed.values(), self._topic, self._source.topic.epoch)
 
     def _check_partitioner(self, records: Sequence[Message]) -> None:
         count = len(self._topic.partitions)

@@ -8,6 +8,7 @@ from ...common.database import lock
 from ...common.errors import ClickstreamError
 from ...common.text import repair
 from ...common.times import SECOND, now_ms
+from ..runtime.sources import PIPELINE, Source
 from .generations import add_generation
 from .tables import generations, groups, metadata
 
@@ -18,7 +19,7 @@ _GROUPS = sa.select(sa.text("*")).select_from(groups)
 class Group(NamedTuple):
     name: str
     kind: str
-    """metrics, aggregate, handler or cron."""
+    """metrics, aggregate, handler, cron, bridge or repartition."""
     generation: int
     previous: int | None
     """What a revert goes back to."""
@@ -34,6 +35,12 @@ class Group(NamedTuple):
     trouble: str | None = None
     """What a worker says is wrong. It lapses at `trouble_until`, unless the worker says so again."""
     trouble_until: int | None = None
+    topic: str | None = None
+    cluster: str | None = None
+
+    @property
+    def source(self) -> Source:
+        return Source(self.topic, self.cluster)
 
     @property
     def present_trouble(self) -> str | None:
@@ -56,17 +63,21 @@ def update_group(connection: sa.Connection, name: str, **changes: Any) -> None:
     connection.execute(groups.update().where(groups.c.name == name).values(changes))
 
 
-def begin_group(connection: sa.Connection, name: str, kind: str, definition: str) -> Group:
+def begin_group(connection: sa.Connection, name: str, kind: str, definition: str, source: Source = PIPELINE) -> Group:
     """Give the group a generation, if this is its first start."""
     lock(connection, f"group {name}")
     if name not in read_groups(connection):
         generation = add_generation(connection, name, definition)
-        connection.execute(
-            groups.insert().values(name=name, kind=kind, generation=generation, paused=False, held_until=0)
-        )
+        row = {"name": name, "kind": kind, "generation": generation, "paused": False, "held_until": 0}
+        connection.execute(groups.insert().values(row | source._asdict()))
     group = read_groups(connection)[name]
     if group.kind != kind:
         raise ClickstreamError(f"{name} is in the store as kind {group.kind}, not {kind}. Give it another name.")
+    if (group.topic, bool(group.cluster)) != (source.topic, bool(source.cluster)):  # Brokers' addresses can change.
+        raise ClickstreamError(
+            f"{name} has its offsets in {group.source}, so it cannot read {source}.\n"
+            f"To begin afresh, run `clickstream groups delete {name}`."
+        )
     return group
 
 

@@ -58,6 +58,8 @@ groups = _table(
         "dropped": sa.Boolean,
         "trouble": sa.Text,
         "trouble_until": _LONG,
+        "topic": sa.Text,
+        "cluster": sa.Text,
     },
 )
 # Ids are unique across groups, so the tables below need not repeat the group's name.
