@@ -2,13 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
+from itertools import takewhile
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
+from confluent_kafka import KafkaError, Message, TopicPartition
 
 from ..common.kafka.cluster import Cluster
-from ..common.kafka.reading import open_reader
+from ..common.kafka.reading import open_reader, read_records
 from ..common.settings import Settings
 from ..schemas import ClickEvent, UnreadableRecord
 from ..schemas.registry.client import open_registry
@@ -24,26 +25,31 @@ def tail(
     from_beginning: bool = False,
     user: str | None = None,
     correlation_id: str | None = None,
+    drain: bool = False,
 ) -> Iterator[tuple[Message, ClickEvent]]:
+    """With `drain`, it gives what Kafka holds now, and ends."""
     cluster, registry = Cluster(settings), open_registry(settings)
     topic = cluster.topic(settings.topic.name)
-    starts = dict.fromkeys(topic.partitions, OFFSET_BEGINNING) if from_beginning else None
-    starts = starts or cluster.end_offsets(topic.name, topic.partitions)
+    held = cluster.held(topic.name, topic.partitions)
+    starts = {partition: span.start if from_beginning else span.stop for partition, span in held.items()}
+    with closing(read_records(settings, topic.name, held) if drain else _follow(settings, starts, stop)) as messages:
+        for message in takewhile(lambda _: not stop.is_set(), messages):
+            try:
+                event = decode_message(message, settings.topic.epoch, registry)
+            except UnreadableRecord as unreadable:
+                log.warning("Partition %s, offset %s: %s", message.partition(), message.offset(), unreadable)
+                continue
+            is_theirs = user in (None, event.user_id, event.anonymous_id)
+            if is_theirs and correlation_id in (None, event.correlation_id or event.event_id):
+                yield message, event
+
+
+def _follow(settings: Settings, starts: Mapping[int, int], stop: threading.Event) -> Generator[Message]:
     with closing(open_reader(settings, "tail")) as consumer:
-        consumer.assign([TopicPartition(topic.name, partition, offset) for partition, offset in starts.items()])
+        consumer.assign([TopicPartition(settings.topic.name, *start) for start in starts.items()])
         while not stop.is_set():
             for message in consumer.consume(500, 0.1):
-                if error := message.error():
-                    if error.code() != KafkaError._PARTITION_EOF:
-                        log.warning("Kafka: %s", error.str())
-                    continue
-                try:
-                    event = decode_message(message, settings.topic.epoch, registry)
-                except UnreadableRecord as unreadable:
-                    log.warning("Partition %s, offset %s: %s", message.partition(), message.offset(), unreadable)
-                    continue
-                if user in (None, event.user_id, event.anonymous_id) and correlation_id in (
-                    None,
-                    event.correlation_id or event.event_id,
-                ):
-                    yield message, event
+                if not (error := message.error()):
+                    yield message
+                elif error.code() != KafkaError._PARTITION_EOF:
+                    log.warning("Kafka: %s", error.str())

@@ -142,11 +142,12 @@ def tail(
     user: Annotated[str | None, typer.Option(help="Only events with this userId or anonymousId.")] = None,
     correlation_id: Annotated[str | None, typer.Option(help="Only events with this correlation id.")] = None,
     count: Annotated[int | None, typer.Option(min=0, help="Stop after this many events.")] = None,
+    drain: Annotated[bool, typer.Option("--drain", help="Start at the oldest event, and stop at the end.")] = False,
 ) -> None:
     """Show events as they arrive. With --json, each is one line."""
     from ..tail import tail
 
-    found = tail(settings, stop, from_beginning=from_beginning, user=user, correlation_id=correlation_id)
+    found = tail(settings, stop, from_beginning=from_beginning, user=user, correlation_id=correlation_id, drain=drain)
     for message, event in islice(found, count):
         if show.as_json:
             fields = event.model_dump(mode="json", by_alias=True)

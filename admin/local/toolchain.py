@@ -26,9 +26,12 @@ def java() -> Path:
     """This machine's Java if it is 17 or later, else conda-forge's."""
     home = os.environ.get("JAVA_HOME")
     for found in filter(None, (home and shutil.which("java", path=Path(home, "bin")), shutil.which("java"))):
-        answer = subprocess.run([found, "-version"], capture_output=True, text=True, errors="replace").stderr
-        if (version := re.search(r'version "(\d+)', answer)) and int(version[1]) >= 17:
-            return Path(found).resolve()
+        # It may be a stub, as on macOS, or a version manager's shim, so only Java knows where it is.
+        asking = [found, "-XshowSettings:properties", "-version"]
+        answer = subprocess.run(asking, capture_output=True, text=True, errors="replace").stderr
+        said = dict(re.findall(r"^\s*java\.(home|specification\.version) = (.+)$", answer, re.MULTILINE))
+        if int(said.get("specification.version", "0").partition(".")[0]) >= 17:
+            return Path(said["home"], "bin", "java")
     return _conda_java() / "lib" / "jvm" / "bin" / "java"
 
 

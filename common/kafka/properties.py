@@ -8,16 +8,15 @@ from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
 
-from ..errors import ClickstreamError
+from ..errors import ClickstreamError, Unavailable
 from ..settings import Settings
+from .oauth import token_source
 
 Client = TypeVar("Client")
 
 # librdkafka logs every failed connection. What matters of that reaches `error_cb` too.
 _CLIENT_LOG = logging.getLogger("clickstream.librdkafka")
 _CLIENT_LOG.setLevel(logging.CRITICAL)
-_ASKED_FOR_LOG = _CLIENT_LOG.getChild("verbose")
-_ASKED_FOR_LOG.setLevel(logging.DEBUG)
 
 # Kafka says only which kind of resource it denied.
 _ACLS = {
@@ -53,10 +52,12 @@ def client_properties(settings: Settings) -> dict[str, Any]:
     return {
         "bootstrap.servers": bootstrap_servers(settings),
         "client.id": "clickstream",
-        "logger": _ASKED_FOR_LOG if given.keys() & {"log_level", "debug"} else _CLIENT_LOG,
+        # With no logger, it writes to standard error at once. A logger hears nothing until the client is polled.
+        **({} if given.keys() & {"log_level", "debug"} else {"logger": _CLIENT_LOG}),
         "reconnect.backoff.max.ms": 1000,
         "socket.keepalive.enable": True,
         **given,
+        **({"oauth_cb": token_source(given["oauth_cb"])} if "oauth_cb" in given else {}),
     }
 
 
@@ -106,6 +107,8 @@ def open_client(kind: Callable[[dict[str, Any]], Client], properties: dict[str, 
     try:
         return kind(properties)
     except KafkaException as error:
+        if error_of(error).code() == KafkaError.SASL_AUTHENTICATION_FAILED:
+            raise Unavailable(f"kafka.client.oauth_cb gave no token: {error_of(error).str()}.") from None
         raise ClickstreamError(f"Kafka's client refuses kafka.client: {error_of(error).str()}.") from None
 
 

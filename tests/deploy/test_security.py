@@ -5,6 +5,7 @@ import random
 import re
 import threading
 import time
+import tomllib
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -35,7 +36,7 @@ from clickstream.common.kafka.cluster import Cluster
 from clickstream.consumers.runtime.members import work_metrics
 from clickstream.producers import ClickProducer
 from clickstream.schemas import ClickEvent
-from support import wait_for
+from support import ROOT, wait_for
 from support.pipeline import cli, cli_json, drain, read_topic, send_raw
 
 PASSWORD = "correct-horse-battery"
@@ -215,6 +216,34 @@ def test_oauth_cb_signs_in_a_producer_and_a_worker_and_renews_their_tokens(opera
         finally:
             stop.set()
     working.result()
+
+
+SIGNER = """
+import base64, json, time
+
+class MSKAuthTokenProvider:
+    def generate_auth_token(region):
+        expiry = time.time() + 900
+        parts = (json.dumps(part).encode() for part in ({"alg": "none"}, {"sub": USER, "exp": expiry}))
+        return "".join(f"{base64.urlsafe_b64encode(part).decode().rstrip('=')}." for part in parts), expiry * 1000
+"""
+
+
+def test_commands_sign_in_with_the_documented_oauth_cb(operator, connect, tmp_path):
+    page = (ROOT / "docs/managed-kafka.md").read_text()
+    (tmp_path / "msk.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    user = new_user(operator, APPLY + PRODUCER + WORKER)
+    (tmp_path / "aws_msk_iam_sasl_signer.py").write_text(f"{SIGNER}\nUSER = {user!r}")
+    client = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])["kafka"]["client"]
+    for command in ("topics apply", "simulate --count 20", "work metrics --drain"):
+        cli(connect(client), *command.split(), cwd=tmp_path)
+    assert len(cli(connect(client), "tail", "--drain", cwd=tmp_path).stdout.splitlines()) == 20
+
+    def failure(name):
+        return cli(connect(client | {"oauth_cb": name}), "topics", "list", cwd=tmp_path, status=1).stderr
+
+    assert "has no attribute 'tokn'" in failure("msk:tokn")
+    assert "not milliseconds" in failure("msk:MSKAuthTokenProvider.generate_auth_token")
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,16 @@ def test_tail_shows_and_filters_events(settings):
     assert "neither Avro nor a JSON object" in shown.stderr
     assert json.loads(tail("--user", "a", "--json").stdout)["revenue"] == 1.5
     assert json.loads(tail("--correlation-id", "order-7", "--json").stdout)["userId"] == "b"
+    assert sorted(line.split()[1] for line in cli(settings, "tail", "--drain").stdout.splitlines()) == ["a", "b"]
+    assert cli(settings, "tail", "--drain", "--user", "nobody").stdout == ""
+
+
+def test_librdkafka_logs_at_the_level_that_is_asked_for(settings):
+    def log(**client):
+        return cli(settings.replace(kafka={"client": client}), "topics", "list").stderr
+
+    assert "CONNECT" in log(log_level=7, debug="broker")
+    assert log(log_level=3) == ""
 
 
 @pytest.mark.parametrize("command", ["topics apply", "simulate --count 1", "tail", "work metrics", "import -"])

@@ -49,6 +49,15 @@ def test_an_interrupted_download_is_made_again(tmp_path):
     assert [jar.name for jar in folder.glob("*.jar")] == ["whole.jar"]
 
 
+def test_java_is_found_behind_a_shim(tmp_path, monkeypatch):
+    real = toolchain.java()
+    (shim := tmp_path / "java").write_text(f'#!/bin/sh\nexec "{real}" "$@"\n')
+    shim.chmod(0o755)
+    monkeypatch.delenv("JAVA_HOME", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert (toolchain.java().parent.parent / "lib" / "modules").is_file()
+
+
 def test_without_java_and_maven_they_come_from_conda_forge(tmp_path, monkeypatch):
     which = shutil.which
     monkeypatch.setattr(shutil, "which", lambda name, **how: None if name in ("java", "mvn") else which(name, **how))
