@@ -26,13 +26,18 @@ _LAST_HOUR = 2**31 - 1
 
 def list_groups(settings: Settings) -> list[dict[str, Any]]:
     groups = Groups(settings)
-    reports = map(groups.describe, groups.names)
+    reports = (_described(groups, name) for name in groups.names)
     return [{k: len(v) if k == "members" else v for k, v in found.items() if k != "partitions"} for found in reports]
 
 
 def describe_group(settings: Settings, name: str = "metrics") -> dict[str, Any]:
     groups = Groups(settings)
-    return groups.describe(groups.find(name))
+    return _described(groups, groups.find(name))
+
+
+def _described(groups: Groups, name: str) -> dict[str, Any]:
+    stored = groups.standing(name).stored
+    return groups.describe(name) | {"trouble": stored.trouble if stored else None}
 
 
 def set_paused(settings: Settings, name: str, paused: bool) -> str:

@@ -2,6 +2,6 @@
 
 from .app.app import App
 from .app.context import Context
-from .app.declarations import PermanentError
+from .app.declarations import PermanentError, TryAgainLater
 
-__all__ = ["App", "Context", "PermanentError"]
+__all__ = ["App", "Context", "PermanentError", "TryAgainLater"]

@@ -1,10 +1,12 @@
 """Running an app in a test: the real handlers and aggregates, with a fake clock and no Kafka."""
 
 import json
+import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,12 +15,12 @@ import sqlalchemy as sa
 
 from ..common.errors import ClickstreamError
 from ..common.settings import Settings
-from ..common.times import from_ms, now_ms, to_ms
+from ..common.times import Grain, from_ms, now_ms, to_ms
 from ..producers import outbox
 from ..schemas import ClickEvent, decode
 from ..schemas.wire.batch import to_batch
 from ..schemas.wire.codec import to_record
-from .app.aggregates import AggregateProjection
+from .app.aggregates import AggregateProjection, Waiting
 from .app.app import App, consumers_of
 from .app.attempts import Attempts
 from .app.cron import Cron
@@ -27,11 +29,13 @@ from .app.dispatcher import Dispatcher
 from .app.handlers import HandlerProjection
 from .app.runners import take_turn
 from .app.work import Lane
-from .metrics.definition import AGGREGATE, AGGREGATE_MEASURES
+from .metrics.aggregate_rows import AggregateRows
+from .metrics.definition import Definition
 from .runtime.positions import Move, Position
 from .runtime.projection import Projection
 from .store import Store, tables
-from .store.counters import read_counters, summed
+from .store.counters import read_counters
+from .store.generations import read_generation
 from .store.groups import read_groups
 from .store.pending_work import SCHEDULED, read_states
 
@@ -55,6 +59,9 @@ class TestKit:
     def __init__(self, app: App, settings: Settings | None = None, now: datetime | None = None) -> None:
         self.emitted: list[ClickEvent] = []
         self.dead_letters: list[DeadLetter] = []
+        self.waiting: dict[str, str] = {}
+        """Why each aggregate that has raised `TryAgainLater` waits. `run` and `advance` try it again."""
+        self._backlogs: dict[AggregateProjection, pl.DataFrame] = {}
         self._folder = tempfile.TemporaryDirectory(prefix="clickstream-test-")
         self._settings = (settings or Settings()).replace(data_dir=Path(self._folder.name), store={"url": None})
         self._store, self._now, self._offset = Store(self._settings), now and to_ms(now, self._settings.zone), 0
@@ -63,7 +70,9 @@ class TestKit:
         self._jobs: list[Cron] = []
         for consumer in consumers_of(app):
             if isinstance(consumer, Aggregate):
-                self._projections.append(AggregateProjection(self._settings, self._store, consumer))
+                self._backlogs[AggregateProjection(self._settings, self._store, consumer, clock=self._clock)] = (
+                    pl.DataFrame()
+                )
                 continue
             unlimited = consumer.model_copy(update={"rate": None})
             self._dispatchers.append(
@@ -92,6 +101,8 @@ class TestKit:
     def advance(self, by: Span) -> Self:
         """Move the clock, stopping for each timer, retry and cron job on the way."""
         self._advance_to(self._clock() + milliseconds(by))
+        self._count_backlogs()
+        self._settle([])
         return self
 
     def state(self, handler: str, user_id: str) -> Any:
@@ -102,11 +113,19 @@ class TestKit:
 
     def sums(self, aggregate: str) -> dict[str, float]:
         """Each value's sum, over all time."""
+        return dict(sorted((row["value"], row["sum"]) for row in self.rows(aggregate)))
+
+    def rows(self, aggregate: str, every: Grain | None = None) -> list[dict[str, Any]]:
+        """The rows of `stats --by`, the largest sum first: over all time or, with `every`, in each bucket."""
         with self._store.snapshot() as connection:
-            generation = self._generation(connection, aggregate)
-            rows = list(read_counters(connection, generation, "day", AGGREGATE, ["value", *AGGREGATE_MEASURES]))
-        sums = summed(pl.concat(rows), ["value"]).sort("value").to_dicts() if rows else []
-        return {row["value"]: tables.joined_sum(row["whole"], row["billionths"]) for row in sums}
+            generation = read_generation(connection, self._generation(connection, aggregate))
+            if not any(projection.name == aggregate for projection in self._backlogs):
+                return []
+            definition = Definition.stored(generation)
+            if every not in (None, "hour", "day") and not (every == "minute" and definition.window.minutes):
+                raise ClickstreamError(f'{aggregate} has no rows by {every!r}. Only every="minute" keeps minutes.')
+            rows = AggregateRows(partial(read_counters, connection, generation.id), definition)
+            return rows.in_each(every, sys.maxsize) if every else rows.in_all(["day"], sys.maxsize)
 
     def close(self) -> None:
         self._store.close()
@@ -164,6 +183,21 @@ class TestKit:
         for projection in self._projections:
             projection.apply(frame, [Move(0, projection.positions().get(0), Position(0, "test", self._offset))])
             projection.tick({})
+        self._backlogs = {p: pl.concat([backlog, frame], how="diagonal") for p, backlog in self._backlogs.items()}
+        self._count_backlogs()
+
+    def _count_backlogs(self) -> None:
+        for projection, backlog in self._backlogs.items():
+            projection.tick({})
+            if not len(backlog):
+                continue
+            try:
+                projection.apply(backlog, [Move(0, projection.positions().get(0), Position(0, "test", self._offset))])
+                self.waiting.pop(projection.name, None)
+                self._backlogs[projection] = backlog.clear()
+            except Waiting as waiting:
+                self.waiting[projection.name] = str(waiting)
+                self._backlogs[projection] = backlog.filter(pl.col("offset") >= projection.positions()[0].offset)
 
     def _relay(self) -> list[ClickEvent]:
         with self._store.transaction() as connection:

@@ -9,8 +9,10 @@ from typing import Annotated, Any
 import typer
 from rich.console import Group, RenderableType
 from rich.live import Live
+from rich.text import Text
 
 from ...common.settings import Settings
+from ...common.text import printable
 from .commands import command
 from .options import GroupName, Yes
 from .output import Show, console, print_json, table, without
@@ -25,7 +27,11 @@ def list_(settings: Settings, show: Show) -> None:
     from ..groups import list_groups
 
     groups = list_groups(settings)
-    show(groups, table([_summary(group) for group in groups]) if groups else "No consumer has run yet.")
+    show(
+        groups,
+        table([_summary(group) for group in groups]) if groups else "No consumer has run yet.",
+        *(group["trouble"] for group in groups),
+    )
 
 
 @command(app)
@@ -86,7 +92,7 @@ def _set_paused(settings: Settings, show: Show, group: str, paused: bool) -> Non
 
 def _summary(group: Mapping[str, Any]) -> dict[str, Any]:
     state = ", ".join([group["state"], *(flag for flag in ("paused", "replaying") if group[flag])])
-    return without(group, "paused", "replaying", "partitions", "work") | {"state": state}
+    return without(group, "paused", "replaying", "partitions", "work", "trouble") | {"state": state}
 
 
 def _render(group: Mapping[str, Any]) -> RenderableType:
@@ -99,5 +105,6 @@ def _render(group: Mapping[str, Any]) -> RenderableType:
     partitions = [without(row, *hidden) | {"member": numbers.get(row["member"])} for row in group["partitions"]]
     summary = [_summary(group) | {"members": len(members)}]
     return Group(
-        *(table(rows) for rows in (summary, [group["work"]] if group["work"] else [], members, partitions) if rows)
+        *(table(rows) for rows in (summary, [group["work"]] if group["work"] else [], members, partitions) if rows),
+        *([Text(printable(" ".join(group["trouble"].split())))] if group["trouble"] else []),
     )

@@ -1,6 +1,7 @@
 """Commands that show numbers."""
 
 import logging
+import re
 import signal
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 from rich.console import Group, RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from ...common.settings import Settings
@@ -86,9 +88,10 @@ def render_stats(report: Mapping[str, Any], by: str | None) -> RenderableType:
     totals = report["totals"]
     parts: list[RenderableType] = [heading(report, report["currency"]), table([_readable(totals)])]
     if series := report.get("breakdown_series", report.get("series")):
-        parts.append(table([{"start": row["start"][:16] + row["start"][19:]} | _readable(row, by) for row in series]))
+        starts = ({report.get("breakdown_every", "start"): row["start"][:16] + row["start"][19:]} for row in series)
+        parts.append(_table([start | _readable(row, by) for start, row in zip(starts, series, strict=True)]))
     if breakdown := report.get("breakdown"):
-        parts.append(table([_readable(row, by) for row in breakdown]))
+        parts.append(_table([_readable(row, by) for row in breakdown]))
     bots = f"{totals['bot_events']:,} event(s) came from bots, and {totals['duplicates']:,} were duplicates."
     return Group(*parts, *(Text(printable(note), "dim") for note in [bots, *report["notes"]]))
 
@@ -99,9 +102,33 @@ def heading(report: Mapping[str, Any], *more: str) -> Text:
     return Text(printable(", ".join([report["site"] or "All sites", span, report["timezone"], *more])), "bold")
 
 
+def _table(rows: list[dict[str, Any]]) -> Table:
+    """Every column is of numbers, some as text, but for the time and the value."""
+    shown = table(rows)
+    for column in shown.columns[list(rows[0]).index("events") :]:
+        column.justify = "right"
+    return shown
+
+
+def _figure(number: float | None) -> str:
+    """Two decimals would show a latency of 0.004 s as nothing."""
+    if number is None:
+        return ""
+    if number and not 1 <= abs(number) < 1e15:
+        return f"{number:.4g}"
+    return f"{number:,.2f}".removesuffix(".00")
+
+
 def _readable(row: Mapping[str, Any], by: str | None = None) -> dict[str, Any]:
     shown = {str(by): row["value"]} if "value" in row else {}
-    shown |= {name: row[name] for name in ("visitors", "sessions", "page_views", "events", "sum") if name in row}
+    shown |= {name: row[name] for name in ("visitors", "sessions", "page_views", "events") if name in row}
+    if "users" in row:
+        is_known = row["users"] is not None
+        shown["users"] = row["users"] if is_known else f"{row['users_at_least']:,} to {row['users_at_most']:,}"
+    if "sum" in row:
+        shown["sum"] = row["sum"] if isinstance(row["sum"], int) else _figure(row["sum"])
+        percentiles = [name for name in row if re.fullmatch(r"p[\d.]+", name)]
+        shown |= {name: _figure(row[name]) for name in ("min", *percentiles, "max") if name in row}
     if "sessions" in row:
         sessions = row["sessions"]
         minutes, seconds = divmod(round(row["duration_seconds"] / (sessions or 1)), 60)

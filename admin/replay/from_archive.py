@@ -9,8 +9,10 @@ import polars as pl
 import pyarrow as pa
 
 from ...analytics.queries.views import in_ranges
+from ...common.backoff import Backoff
 from ...common.settings import Settings
 from ...common.times import from_ms
+from ...consumers.app.aggregates import Waiting
 from ...consumers.archive.rows import from_rows
 from ...consumers.metrics.definition import Definition
 from ...consumers.runtime.positions import Conflict, Move, OffsetRange, Position, unreached
@@ -34,7 +36,7 @@ def count_archived(
 
     A new generation has recorded what the archive lacks. Any other is left before that, for its worker to report.
     """
-    is_first = True
+    is_first, backoff = True, Backoff(stop)
     while not stop.is_set():
         history, positions = History(settings), projection.positions()
         projection.partition_count = len(history.topic.partitions)
@@ -47,9 +49,12 @@ def count_archived(
             return
         is_first = False
         with suppress(Conflict):  # The generation's own workers have come back.
-            for epoch in history.contents.ends:
-                goals = _goals(history, epoch, behind, positions, generation.freeze)
-                _count_epoch(history, projection, goals, generation, stop, progress)
+            try:
+                for epoch in history.contents.ends:
+                    goals = _goals(history, epoch, behind, positions, generation.freeze)
+                    _count_epoch(history, projection, goals, generation, stop, progress)
+            except Waiting as error:
+                backoff.wait(error)
 
 
 def _goals(

@@ -11,8 +11,9 @@ from typing import Any
 from ...common.errors import ClickstreamError
 from ...common.process import Progress, no_progress
 from ...common.settings import Settings
-from ...common.times import HOUR, from_ms
+from ...common.times import HOUR, from_ms, now_ms
 from ...consumers.metrics.definition import Definition
+from ...consumers.metrics.minutes import expire_minutes
 from ...consumers.runtime.members import end_offsets
 from ...consumers.runtime.positions import has_reached, offsets_in
 from ...consumers.store import Store
@@ -25,6 +26,7 @@ from ...consumers.store.generations import (
     state_bytes,
 )
 from ...consumers.store.groups import lock_group, read_groups, update_group
+from ...consumers.store.inbox import waiting_notes
 from ...consumers.store.offsets import ranges_read, read_positions
 from .history import day_of
 from .switch import Filler
@@ -45,6 +47,8 @@ def prune(
             if group.kind == "handler":
                 drop_state(store, group.generation, day // HOUR - 1, stop)
             elif group.kind == "aggregate":
+                with store.transaction(long=True) as connection:
+                    expire_minutes(connection, settings, group.name, now_ms())
                 try:
                     _freeze(store, stop, group.name, before, partial(_await_workers, settings, store, group.generation))
                 except ClickstreamError as error:
@@ -89,9 +93,12 @@ def _freeze(store: Store, stop: threading.Event, name: str, before: datetime, ca
 def _await_workers(settings: Settings, store: Store, generation: int, _day: int) -> None:
     """Without an aggregate's code, only its own workers can count its backlog."""
     goal, deadline = end_offsets(settings), time.monotonic() + 10
+    awaited: set[int] | None = None  # The notes that were in the inbox when the backlog had been read.
     while time.monotonic() < deadline:
         with store.snapshot() as connection:
             if has_reached(offsets_in(read_positions(connection, generation), settings.topic.epoch), goal):
-                return
+                notes = waiting_notes(connection, generation).keys()
+                if not (awaited := set(notes) if awaited is None else awaited & notes):
+                    return
         time.sleep(0.2)
     raise ClickstreamError("Its workers are behind.")

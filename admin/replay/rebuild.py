@@ -12,7 +12,7 @@ from typing import Any
 from ...common.errors import ClickstreamError
 from ...common.settings import Settings
 from ...common.times import from_ms
-from ...consumers.metrics.definition import Definition
+from ...consumers.metrics.definition import Definition, Window
 from ...consumers.runtime.positions import Move, OffsetRange, Position, check_topic, opening_move
 from ...consumers.store import Store
 from ...consumers.store.counter_piles import copy_counters
@@ -43,10 +43,13 @@ def replay(
         with store.snapshot() as connection:
             served = read_generation(connection, roles.generation)
             begun = read_generation(connection, roles.building) if roles.building else None
-        if begun and (Definition.stored(begun), begun.freeze and begun.freeze.before) == (filler.definition, day):
+        begun_as = begun and (Definition.stored(begun).as_begun, begun.freeze and begun.freeze.before)
+        if begun and begun_as == (filler.definition, day):
             log.info("Going on with the unfinished replay")
             generation = begun.id
         else:
+            if day is not None:
+                _check_window(Definition.stored(served).window, filler.definition.window)
             _check(History(settings), store, served, day, filler.skip_lost)
             if day is not None:
                 filler.catch_up(day)
@@ -82,6 +85,14 @@ def revert(settings: Settings, stop: threading.Event, **options: Any) -> dict[st
         return _summary(filler)
 
 
+def _check_window(old: Window, new: Window) -> None:
+    if not new.has_counters_of(old):
+        raise ClickstreamError(
+            f"The earlier days keep {old}, so {new} needs a replay without --from.\n"
+            "To leave those days as they are, give the aggregate a new name."
+        )
+
+
 def _check(history: History, store: Store, served: Generation, day: int | None, skip_lost: bool) -> None:
     settings, topic = history.settings, history.topic
     with store.snapshot() as connection:
@@ -105,6 +116,9 @@ def _begin(filler: Filler, served: Generation, day: int | None) -> int:
     with store.transaction(long=True) as connection:
         if lock_group(connection, name).generation != served.id:
             raise ClickstreamError(f"Another replay of {name} has just ended. Run the command again.")
+        if day is not None:  # The frozen days cannot get back the minutes that they have lost.
+            kept_from = Definition.stored(read_generation(connection, served.id)).minutes_from
+            definition = definition.model_copy(update={"minutes_from": min(day, kept_from)})
         generation = add_generation(connection, name, definition.model_dump_json())
         make_moves(connection, generation, [Move(p, None, at) for p, at in starts.items()])
         unread = _never_read(history, read_gaps(connection, served.id), read_positions(connection, served.id), starts)
@@ -147,9 +161,10 @@ def _summary(filler: Filler) -> dict[str, Any]:
     with filler.store.snapshot() as connection:
         served = read_generation(connection, group.generation)
     definition = Definition.stored(served)
+    unshown = {"dimensions", "declared", "minutes_from", *(() if filler.aggregate else ["window"])}
     return {
         "group": group.name,
         "generation": served.id,
         "frozen_before": served.freeze and from_ms(served.freeze.before, definition.zone).isoformat(),
-        "settings": definition.model_dump(mode="json", exclude_none=True, exclude={"dimensions"}),
+        "settings": definition.model_dump(mode="json", exclude_none=True, exclude=unshown),
     }

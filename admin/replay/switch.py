@@ -70,7 +70,9 @@ class Filler:
     def __post_init__(self, group: str, app: App | str | None) -> None:
         self.aggregate = _find_aggregate(self.settings, group, app)
         self.name = self.settings.group(self.aggregate.name if self.aggregate else "metrics")
-        self.definition = Definition.of(self.settings, self.aggregate.code if self.aggregate else None)
+        self.definition = Definition.of(self.settings)
+        if self.aggregate:
+            self.definition = Definition.of(self.settings, self.aggregate.code, self.aggregate.window)
         groups = Groups(self.settings)
         groups.cluster.topic(self.settings.topic.name)
         groups.require_store(self.name)

@@ -66,7 +66,7 @@ class Live:
 
     def breakdown(self, query: QueryParams) -> Report:
         span = self._counted().period(query, now_ms())
-        asked = arguments_for(stats, query, every=None, **span.times)
+        asked = arguments_for(stats, query, **span.times)
         return self._stats(span=span, **asked) | {"by": asked["by"]}
 
     def refusals(self, _query: QueryParams) -> Report:

@@ -1,6 +1,6 @@
 """Sums over one generation's counters."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -8,13 +8,14 @@ import sqlalchemy as sa
 
 from ...common.errors import suggest
 from ...common.times import Grain
-from ...consumers.metrics.definition import AGGREGATE, AGGREGATE_MEASURES, EVENT_MEASURES, SESSION_MEASURES
+from ...consumers.metrics.aggregate_rows import AggregateRows
+from ...consumers.metrics.definition import EVENT_MEASURES, SESSION_MEASURES, Definition
 from ...consumers.store.counters import first_day, read_counters
-from ...consumers.store.tables import BILLION, MEASURES, gaps
+from ...consumers.store.summing import largest, sums_in_parts
+from ...consumers.store.tables import MEASURES, gaps
 from ...schemas.dimensions import DIMENSIONS
 from ...schemas.values import label
 from ..ranges import Range
-from .summing import sums_in_parts
 
 UNSHOWN = ("other_currency_events", "unreadable_revenue_events", "frozen_events", "whole", "billionths")
 """Measures that totals and series do not show."""
@@ -37,24 +38,13 @@ class Reader:
         return _in_order(rows, ["bucket"])
 
     def breakdown(self, span: Range, dimension: str, limit: int) -> list[dict[str, Any]]:
-        measures = AGGREGATE_MEASURES
-        if dimension != AGGREGATE:
-            measures = EVENT_MEASURES if DIMENSIONS[dimension].of == "event" else (*SESSION_MEASURES, *EVENT_MEASURES)
+        measures = EVENT_MEASURES if DIMENSIONS[dimension].of == "event" else (*SESSION_MEASURES, *EVENT_MEASURES)
         ranking = [pl.col(name) for name in (["page_views", "events"] if dimension == "page" else measures[:1])]
-        if dimension == AGGREGATE:
-            ranking = [pl.col("whole") * BILLION + pl.col("billionths")]
-        best: list[pl.LazyFrame] = []
-        for sums in sums_in_parts(self._rows(span, span.coarsest_grain(), dimension, ["value", *measures]), ["value"]):
-            rivals = pl.concat([*best, sums.lazy()])
-            ranked = rivals.sort(*ranking, "value", descending=[True] * len(ranking) + [False])
-            best = [ranked.head(min(limit, 1 << 31)).collect(engine="in-memory").lazy()]
-        return best[0].collect(engine="in-memory").to_dicts() if best else []
+        best = largest(self._rows(span, span.coarsest_grain(), dimension, ["value", *measures]), ranking, limit)
+        return [] if best is None else best.to_dicts()
 
-    def series_of(self, span: Range, grain: Grain, values: Set[str]) -> list[dict[str, Any]]:
-        """These values of an aggregate, in each bucket."""
-        rows = self._rows(span, grain, AGGREGATE, ["bucket", "value", *AGGREGATE_MEASURES])
-        is_wanted = pl.col("value").is_in(pl.Series(list(values), dtype=pl.String).implode())
-        return _in_order((some.filter(is_wanted) for some in rows), ["bucket", "value"])
+    def aggregate(self, span: Range, definition: Definition) -> AggregateRows:
+        return AggregateRows(lambda grain, *sought: self._rows(span.widened(grain), grain, *sought), definition)
 
     def revenue_of_sessions(self, span: Range) -> int:
         """Of those that begin in the range, which every session's dimension adds up to."""

@@ -10,17 +10,17 @@ from ...common.errors import ClickstreamError
 from ...common.kafka.cluster import Cluster
 from ...common.settings import Settings
 from ...common.times import Grain, from_ms
-from ...consumers.metrics.definition import AGGREGATE, Definition
+from ...consumers.metrics.definition import Definition
 from ...consumers.metrics.outdated import counting_groups, outdated_groups, served_generations
 from ...consumers.runtime.positions import Position
 from ...consumers.store import Store
 from ...consumers.store.inbox import waiting_notes
 from ...consumers.store.offsets import read_positions
-from ...consumers.store.tables import joined_sum
 from ...schemas.dimensions import DIMENSIONS
 from ...schemas.values import REVENUE_UNIT
 from ..parameters import Asked, End, Every, Site, Start, breakdown_rows, check_choice, declared
 from ..ranges import Range
+from .aggregates import aggregate_report, has_minutes, minutes_kept
 from .counters import UNSHOWN, Reader
 
 _BY = Asked("Add a breakdown: page, channel, country… or an aggregate.", metavar="DIMENSION", route_default="page")
@@ -51,12 +51,17 @@ def stats(
         definition = Definition.stored(generation) if generation else Definition.of(settings)
         zone = definition.zone
         asked = Range.between(start, end, zone)
-        finest: Grain = "hour" if by and every != "day" else every or "minute"
+        own = Definition.stored(aggregates[by]) if by in aggregates else None
+        finest: Grain = every or "minute"
+        if is_coarsened := by and finest == "minute" and not (own and has_minutes(own, asked)):
+            finest = "hour"
         span = asked.widened(finest)
         reader = Reader(connection, generation.id if generation else 0, site)
 
         totals = reader.totals(span)
         notes = [f"The range was widened to whole {finest}s."] if span != asked else []
+        if by and is_coarsened and span != asked and not (own and every):
+            notes.append(minutes_kept(by, own))
         if not span.is_one_bucket():
             if (days := span.widened("day")) != span:
                 totals |= reader.totals(days, ["visitors"])
@@ -90,18 +95,15 @@ def stats(
                 {"start": from_ms(row.pop("bucket"), zone).isoformat()} | _in_ordinary_units(row)
                 for row in reader.series(span, every)
             ]
-        if by and (summed := aggregates.get(by)):
-            reader = Reader(connection, summed.id, site)
-            own = Definition.stored(summed)
-            span = asked._replace(zone=own.zone).widened(finest)
-            report |= _sums(reader, span, every, limit)
-            if gaps := reader.gaps():
-                notes.append(f"{by}: {gaps}")
-            if late := reader.totals(span)["frozen_events"]:
-                notes.append(f"{by}: {late:,} later event(s) for frozen days were not counted.")
+        if by and own:
+            reader, span = Reader(connection, aggregates[by].id, site), asked._replace(zone=own.zone).widened(finest)
+            found, its_notes = aggregate_report(by, reader, own, span, every, limit)
+            report, notes = report | found, notes + its_notes
         elif by:
             report["breakdown"] = list(map(_in_ordinary_units, reader.breakdown(span, by, limit)))
             notes += filter(None, [definition.lacks(by)])
+            if every == "minute":
+                notes.append(f"The minutes are those of the totals. The rows by {by} are for the whole range.")
             if DIMENSIONS[by].of != "event" and reader.revenue_of_sessions(span) != totals["revenue"]:
                 notes.append("Rows have the whole revenue of sessions that began in the range, so the total differs.")
             # Frozen days keep their counters, and so lack a dimension that is newer than they are.
@@ -123,21 +125,6 @@ def stats(
 
 def aggregate_names(connection: sa.Connection, settings: Settings) -> list[str]:
     return [name for name in counting_groups(connection, settings) if name != "metrics"]
-
-
-def _sums(reader: Reader, span: Range, every: Grain | None, limit: int) -> dict[str, Any]:
-    """An aggregate's largest values and, with `every`, theirs in each bucket."""
-
-    def shown(row: Mapping[str, Any]) -> dict[str, Any]:
-        return {"value": row["value"], "events": row["events"], "sum": joined_sum(row["whole"], row["billionths"])}
-
-    found = {"breakdown": list(map(shown, reader.breakdown(span, AGGREGATE, limit)))}
-    if every:
-        rows = reader.series_of(span, "day" if every == "day" else "hour", {row["value"] for row in found["breakdown"]})
-        found["breakdown_series"] = [
-            {"start": from_ms(row["bucket"], span.zone).isoformat()} | shown(row) for row in rows
-        ]
-    return found
 
 
 def _in_ordinary_units(row: Mapping[str, Any]) -> dict[str, Any]:

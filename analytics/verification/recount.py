@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ...common.errors import ClickstreamError
 from ...common.times import GRAINS, MINUTE, bucket_start
 from ...consumers.app.declarations import Aggregate
 from ...consumers.app.events import matching
@@ -16,7 +17,9 @@ from ...consumers.archive.rows import ENRICHED, enriched, from_rows
 from ...consumers.archive.table import SCHEMA
 from ...consumers.enrichment import are_bots, have_unreadable_revenue
 from ...consumers.metrics.batch import COLUMNS
-from ...consumers.metrics.definition import AGGREGATE, Definition
+from ...consumers.metrics.definition import Definition
+from ...consumers.metrics.histogram import bins
+from ...consumers.store.counters import AGGREGATE, NUMBERS, USERS
 from ...consumers.store.tables import BILLION, RECOUNTED
 from ...schemas.dimensions import DIMENSIONS, OF_SESSION, fields_of
 from ...schemas.values import REVENUE_UNIT
@@ -26,11 +29,20 @@ from ..queries.engine import Connection
 
 COMPARED = (*RECOUNTED, "sum")
 """An aggregate's sum is in billionths."""
+EXTREMES = ("min", "max")
+"""Of a bin of an aggregate's histogram."""
 
 _POSITION = ("epoch", "partition", "offset")
 _SOUND = pa.schema(map(SCHEMA.field, ("site", "user_id", "event_id", "timestamp", "is_bot", *_POSITION)))
 _PAIRS = pa.schema(
-    [*map(SCHEMA.field, _POSITION), ("value", pa.string()), ("whole", pa.int64()), ("billionths", pa.int64())]
+    [
+        *map(SCHEMA.field, _POSITION),
+        ("value", pa.string()),
+        ("whole", pa.int64()),
+        ("billionths", pa.int64()),
+        ("number", pa.float64()),
+        ("bin", pa.int32()),
+    ]
 )
 _READ = fields_of(*COLUMNS, *_POSITION)
 _KEPT = [name for name in _READ if name not in ("url", "referrer", "user_agent", "properties")]
@@ -83,6 +95,7 @@ def recount_aggregate(
     """Likewise for an aggregate. Its function gives the pairs, and SQL chooses the events that count and sums them."""
     names, count = ", ".join(f'"{name}"' for name in (*FIELDS, *_POSITION)), 0
     query = f"SELECT {names} FROM ({views.without_excluded(source, definition, aggregate.name)})"
+    window = definition.window
     with (
         pq.ParquetWriter(folder / "fresh.parquet", _SOUND) as sound_file,
         pq.ParquetWriter(folder / "pairs.parquet", _PAIRS) as pairs_file,
@@ -91,7 +104,10 @@ def recount_aggregate(
             rows = matching(pl.DataFrame(batch), aggregate.patterns).with_row_index("row")
             rows = rows.with_columns(is_bot=are_bots(rows))
             wanted = rows if definition.count_bots else rows.filter(~pl.col("is_bot"))
-            pairs, failures = evaluate(aggregate, from_rows(wanted))
+            pairs, failures, postponed = evaluate(aggregate, window, from_rows(wanted))
+            if postponed:
+                raise ClickstreamError(f"Could not compare: {aggregate.name} asks to wait. {postponed.reason}")
+            pairs = pairs.with_columns(bin=bins(pairs["number"].to_numpy()) if window.percentiles else 0)
             sound = rows.filter(~pl.col("row").is_in(list(failures)))
             sound_file.write_table(sound.select(_SOUND.names).to_arrow().cast(_SOUND))
             pairs_file.write_table(pairs.join(rows, "row").select(_PAIRS.names).to_arrow().cast(_PAIRS))
@@ -100,10 +116,19 @@ def recount_aggregate(
     _prepare(connection, definition)
     connection.execute(f"""
         CREATE VIEW pairs AS
-        SELECT site, timestamp, {views.LOG_ORDER}, value AS given,
-            sum(whole::HUGEINT * {BILLION} + billionths) AS number
-        FROM {parquet(folder / "pairs.parquet")} JOIN counted USING ({views.LOG_ORDER}) GROUP BY ALL""")
-    _add(connection, "pairs", AGGREGATE, views.label("given"), events="count(*)", sum="sum(number)")
+        SELECT site, user_id, timestamp, {views.LOG_ORDER}, {views.label("value")} AS given, number, bin,
+            whole::HUGEINT * {BILLION} + billionths AS exact
+        FROM {parquet(folder / "pairs.parquet")} JOIN counted USING ({views.LOG_ORDER});
+        CREATE VIEW sums AS
+        SELECT site, user_id, timestamp, {views.LOG_ORDER}, given, sum(exact) AS exact FROM pairs GROUP BY ALL""")
+    add = partial(_add, connection, value="given")
+    add("sums", AGGREGATE, events="count(*)", sum="sum(exact)")
+    if window.users:
+        add("sums", USERS, visitors="count(DISTINCT user_id)")
+    if window.has_numbers:
+        add("pairs", NUMBERS, bin="bin", events="count(*)", min="min(number)", max="max(number)")
+    is_gone = f"bucket < {definition.minutes_from}" if window.minutes else "true"
+    connection.execute(f"DELETE FROM recounted WHERE grain = 'minute' AND {is_gone}")
     return count
 
 
@@ -115,20 +140,22 @@ def _prepare(connection: Connection, definition: Definition) -> None:
         CREATE VIEW firsts AS {views.without_duplicates("fresh", "duplicates")};
         CREATE VIEW counted AS {views.without_bots("firsts", definition)};
         CREATE TABLE recounted (
-            grain TEXT, dimension TEXT, bucket BIGINT, site TEXT, value TEXT,
+            grain TEXT, dimension TEXT, bucket BIGINT, site TEXT, value TEXT, bin INTEGER, min DOUBLE, max DOUBLE,
             {", ".join(f"{measure} HUGEINT DEFAULT 0" for measure in COMPARED)}
         )""")
 
 
-def _add(connection: Connection, source: str, dimension: str = "", value: str = "''", **measures: str) -> None:
+def _add(
+    connection: Connection, source: str, dimension: str = "", value: str = "''", *, bin: str = "NULL", **measures: str
+) -> None:
     sums = ", ".join(f"coalesce({sql}, 0) AS {name}" for name, sql in measures.items())
-    for grain in GRAINS[1:] if dimension else GRAINS:
+    for grain in GRAINS[1:] if dimension in DIMENSIONS else GRAINS:
         connection.execute(f"""
             INSERT INTO recounted BY NAME
             SELECT '{grain}' AS grain, '{dimension}' AS dimension, b."{grain}" AS bucket,
-                {views.label("site")} AS site, {value} AS value, {sums}
+                {views.label("site")} AS site, {value} AS value, {bin} AS bin, {sums}
             FROM {source} JOIN {_BUCKETS}
-            GROUP BY 3, 4, 5""")
+            GROUP BY 3, 4, 5, 6""")
 
 
 def _enrich(connection: Connection, source: str, definition: Definition, file: Path) -> int:

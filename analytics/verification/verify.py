@@ -26,13 +26,14 @@ from ...consumers.archive.contents import Contents, open_with_contents
 from ...consumers.archive.table import Archive
 from ...consumers.metrics.batch import NO_EVENTS, count_batch
 from ...consumers.metrics.counting import Changes
-from ...consumers.metrics.definition import AGGREGATE, Definition, replay_command
+from ...consumers.metrics.definition import Definition, replay_command
 from ...consumers.metrics.inbox import Inbox
 from ...consumers.metrics.outdated import outdated_groups, served_generations
+from ...consumers.metrics.users import count_users
 from ...consumers.runtime.positions import OffsetRange, Position, unreached
 from ...consumers.state.slices import State
 from ...consumers.store import Store
-from ...consumers.store.counters import KEY, all_counters, days_of
+from ...consumers.store.counters import KEY, WINDOW_TYPES, all_counters, days_of
 from ...consumers.store.generations import Generation, current_generation
 from ...consumers.store.groups import read_groups
 from ...consumers.store.offsets import ranges_read, read_gaps, read_positions
@@ -41,7 +42,7 @@ from ...schemas import dimensions
 from ...schemas.values import REVENUE_UNIT
 from ..queries.engine import Connection, connect, rows, scratch_folder
 from ..queries.views import in_ranges, instant
-from .recount import COMPARED, parquet, recount, recount_aggregate
+from .recount import COMPARED, EXTREMES, parquet, recount, recount_aggregate
 from .whole_days import first_whole_day
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ log = logging.getLogger(__name__)
 _COUNTERS = pa.schema(
     [(name, pa.int64() if name == "bucket" else pa.string()) for name in KEY]
     + [(name, pa.decimal128(38) if name in WIDE_MEASURES else pa.int64()) for name in MEASURES]
+    + [("bin", pa.int32()), *((name, pa.float64()) for name in EXTREMES)]
 )
 _START_SECONDS = 15  # For a worker to start and join its group.
 
@@ -159,8 +161,8 @@ def _snapshot(settings: Settings, store: Store, name: str, start: datetime | Non
         first_day = max(first_day, generation.freeze.before) if generation.freeze else first_day
         with pq.ParquetWriter(file, _COUNTERS) as writer:
             for some in all_counters(connection, generation.id, first_day):
-                writer.write_table(_as_table(some if name == "metrics" else some.filter(dimension=AGGREGATE)))
-            if name == "metrics":
+                writer.write_table(_as_table(some if name == "metrics" else some.filter(pl.col("dimension") != "")))
+            if name == "metrics" or definition.window.users:
                 unapplied = _unapplied(settings, connection, generation)
                 writer.write_table(_as_table(pl.concat([unapplied, days_of(unapplied)], how="diagonal")))
         spans, gaps = ranges_read(connection, generation.id), read_gaps(connection, generation.id)
@@ -169,6 +171,9 @@ def _snapshot(settings: Settings, store: Store, name: str, start: datetime | Non
 
 def _as_table(counters: pl.DataFrame) -> pa.Table:
     counters = counters.with_columns(pl.lit(0).alias(name) for name in MEASURES if name not in counters)
+    counters = counters.with_columns(
+        pl.lit(None, kind).alias(n) for n, kind in WINDOW_TYPES.items() if n not in counters
+    )
     counters = counters.cast(dict.fromkeys(WIDE_MEASURES, pl.Decimal(38, 0)))
     counters = counters.cast({"grain": pl.String, "dimension": pl.String})
     return counters.select(_COUNTERS.names).to_arrow().cast(_COUNTERS)
@@ -179,6 +184,9 @@ def _unapplied(settings: Settings, connection: sa.Connection, generation: Genera
     state = State(lambda: nullcontext(connection), generation.id, settings.worker.cache_size)
     inbox = Inbox(connection, generation.id, state.dictionary, is_ours=lambda _home: True)
     changes = Changes(Definition.stored(generation), state.dictionary, generation.freeze)
+    if changes.definition.window.users:
+        count_users(None, inbox, state, changes)
+        return changes.frame()
     return count_batch(NO_EVENTS, changes, state, inbox, 0)
 
 
@@ -229,7 +237,7 @@ def _cut(live: _Live) -> str:
 
 
 def _compare(connection: Connection, live: Path, first_day: int, definition: Definition, limit: int) -> dict[str, Any]:
-    key, measures = ", ".join(KEY), ", ".join(COMPARED)
+    key, measures = ", ".join((*KEY, "bin")), ", ".join(COMPARED)
     revenue, whole, billionths = (f"{name}::HUGEINT" for name in WIDE_MEASURES)
     connection.execute(f"""
         CREATE TABLE sides AS
@@ -241,19 +249,31 @@ def _compare(connection: Connection, live: Path, first_day: int, definition: Def
             ON {measures} INTO NAME measure VALUE amount
         )
         WHERE bucket >= {first_day} AND amount <> 0 GROUP BY ALL HAVING live <> 0 OR archive <> 0""")
-    (counts,) = rows(
-        connection, "SELECT count(*) AS counters, count(*) FILTER (live <> archive) AS different FROM sides"
-    )
+    connection.execute("""
+        CREATE TABLE compared AS
+        SELECT * REPLACE (live::TEXT AS live, archive::TEXT AS archive), live <> archive AS differs FROM sides""")
+    for extreme in EXTREMES:
+        connection.execute(f"""
+            INSERT INTO compared
+            SELECT {key}, '{extreme}', {extreme}({extreme}) FILTER (is_live) AS live,
+                {extreme}({extreme}) FILTER (NOT is_live) AS archive, live IS DISTINCT FROM archive
+            FROM (FROM {parquet(live)} SELECT {key}, {extreme}, true AS is_live
+                UNION ALL FROM recounted SELECT {key}, {extreme}, false)
+            WHERE bucket >= {first_day} AND bin IS NOT NULL GROUP BY {key}""")
+    (counts,) = rows(connection, "SELECT count(*) AS counters, count(*) FILTER (differs) AS different FROM compared")
     days = rows(connection, "SELECT DISTINCT bucket FROM sides WHERE grain = 'day' ORDER BY ALL")
     differences = rows(
         connection,
-        f"""SELECT bucket AS start, grain, site, dimension, value, measure, live, archive FROM sides
-        WHERE live <> archive ORDER BY grain, dimension, bucket, site, value, measure LIMIT {limit:d}""",
+        f"""SELECT bucket AS start, grain, site, dimension, value, measure, live, archive FROM compared
+        WHERE differs ORDER BY grain, dimension, bucket, site, value, bin, measure LIMIT {limit:d}""",
     )
     for row in differences:
         row["start"] = from_ms(row["start"], definition.zone).isoformat()
         for side in ("live", "archive"):
             unit = {"revenue": REVENUE_UNIT, "sum": BILLION}.get(row["measure"])
-            row[side] = int(row[side]) / unit if unit else int(row[side])
+            if row["measure"] in EXTREMES:
+                row[side] = row[side] and float(row[side])
+            else:
+                row[side] = int(row[side]) / unit if unit else int(row[side])
     names = [f"{from_ms(row['bucket'], definition.zone):%Y-%m-%d}" for row in days]
     return {"days": names, **counts, "differences": differences}

@@ -21,3 +21,5 @@ class WorkerSettings(Section):
     """The most events in one commit."""
     cache_size: ByteSize = ByteSize(3 << 30)
     """The most memory for ids, visitors and sessions read from the store."""
+    minute_retention: Duration = timedelta(days=7)
+    """How long an aggregate's minutes are kept, by the events' time. Its hours and days stay."""

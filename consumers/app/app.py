@@ -22,13 +22,21 @@ class App:
         self._consumers: dict[str, Aggregate | Handler] = {}
 
     def aggregate(
-        self, *patterns: str | Sequence[str], name: str | None = None, frame: bool = False
+        self,
+        *patterns: str | Sequence[str],
+        name: str | None = None,
+        frame: bool = False,
+        every: Literal["minute", "hour"] = "hour",
+        users: bool = False,
+        percentiles: Collection[float] = (),
     ) -> Callable[[Function], Function]:
         """Sum the (value, number) pairs that the function yields for each event, exactly once.
 
         With `frame`, it takes a Polars frame of events and returns one with `row`, `value` and `number`.
+        `every` is its smallest bucket. `users` counts distinct users, and `percentiles` are from 0 to 100.
         """
-        return self._declare(Aggregate, ("event",), name, patterns=Patterns(patterns), frame=frame)
+        options = {"frame": frame, "every": every, "users": users, "percentiles": percentiles}
+        return self._declare(Aggregate, ("event",), name, patterns=Patterns(patterns), **options)
 
     def handler(
         self,

@@ -11,9 +11,11 @@ from cronsim import CronSim, CronSimError
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 from xxhash import xxh3_64_hexdigest
 
+from ...common.errors import ClickstreamError
 from ...common.times import MILLISECOND, from_ms, parse_duration, to_ms
 from ...schemas.dimensions import FIRST_DIMENSIONS
 from ...schemas.rules import Origin
+from ..metrics.definition import Window
 from .events import Patterns
 
 Span = str | float | timedelta
@@ -26,6 +28,16 @@ _LONGEST = timedelta(days=36_500)
 
 class PermanentError(Exception):
     """Raised by a handler to say that trying again will not help."""
+
+
+class TryAgainLater(ClickstreamError):
+    """Raised by an aggregate when something that it needs is down. Its group waits, and skips nothing.
+
+    In a handler it is a failed attempt like any other.
+    """
+
+    def __str__(self) -> str:
+        return super().__str__() or "TryAgainLater"
 
 
 def milliseconds(span: Span) -> int:
@@ -64,6 +76,20 @@ class _Declared(BaseModel):
 class Aggregate(_Declared):
     patterns: Patterns
     frame: bool
+    every: Literal["minute", "hour"] = "hour"
+    users: bool = False
+    percentiles: tuple[Annotated[float, Field(ge=0, le=100)], ...] = Field(default=(), max_length=20)
+
+    @field_validator("percentiles")
+    @classmethod
+    def _in_order(cls, percentiles: tuple[float, ...]) -> tuple[float, ...]:
+        if any(each != round(each, 4) for each in percentiles):
+            raise ValueError("each has at most four decimals, as in [50, 99.9]")
+        return tuple(sorted(set(map(abs, percentiles))))
+
+    @property
+    def window(self) -> Window:
+        return Window(minutes=self.every == "minute", users=self.users, percentiles=self.percentiles)
 
     @property
     def code(self) -> str:

@@ -1,9 +1,9 @@
-"""From events and sessions to changes in the counters. Every measure is a sum.
+"""From events and sessions to changes in the counters. Every measure is a sum, but for a histogram's extremes.
 
 The sums are made in NumPy, where a step costs a microsecond to begin, and only the result is a frame.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -16,10 +16,11 @@ from ...common.times import GRAINS, MINUTE, Grain, bucket_start
 from ...schemas.dimensions import OF_SESSION, Derived
 from ..enrichment import Enricher, encoded
 from ..state.pieces import Dictionary
-from ..store.counters import TYPES
+from ..store.counters import AGGREGATE, NUMBERS, ROW_KEY, TYPES, summed
 from ..store.generations import Freeze
 from ..store.tables import BILLION, MEASURES, WIDE_MEASURES
-from .definition import AGGREGATE, AGGREGATE_MEASURES, EVENT_MEASURES, Definition
+from .definition import AGGREGATE_MEASURES, EVENT_MEASURES, Definition
+from .histogram import bins
 
 _HIGH_PARTS = {name: f"{name}_high" for name in WIDE_MEASURES}
 """NumPy has no integer of 128 bits. Such a measure has a second column, which counts in billions."""
@@ -76,6 +77,7 @@ class Changes:
         self.definition, self.freeze, self._dictionary = definition, freeze, dictionary
         self._totals: dict[Grain, list[_Rows]] = {grain: [] for grain in GRAINS}
         self._parts: list[_Part] = []
+        self._histograms: list[pl.DataFrame] = []
         self._sessions: list[tuple[int, np.ndarray]] = []
 
     def codes(self, enricher: Enricher, value: str | Derived) -> np.ndarray:
@@ -97,7 +99,31 @@ class Changes:
 
     def add_sums(self, sums: pl.DataFrame) -> None:
         """One row for each event and value of an aggregate."""
-        self._add_texts(sums, [AGGREGATE], _measures(sums.with_columns(events=1), AGGREGATE_MEASURES))
+        for grain, rows in self._by_grain(sums):
+            self._add_texts(rows, [AGGREGATE], _measures(rows.with_columns(events=1), AGGREGATE_MEASURES), grain)
+
+    def add_numbers(self, pairs: pl.DataFrame) -> None:
+        """One row for each pair of an aggregate. Without percentiles, all its numbers share a bin."""
+        zone, numbers = self.definition.zone, pairs["number"].to_numpy() + 0.0  # Which makes 0.0 of -0.0.
+        bin = bins(numbers) if self.definition.window.percentiles else np.zeros(len(pairs), np.int32)
+        pairs = pairs.select("time", "site", value=AGGREGATE, bin=bin, min=numbers, max=numbers)
+        for grain, rows in self._by_grain(pairs.with_columns(events=pl.lit(1, pl.Int64))):
+            rows = summed(rows.with_columns(bucket=buckets(rows["time"].to_numpy(), grain, zone)), ROW_KEY[1:])
+            sites, site_of = _numbered(rows["site"].to_numpy())
+            self._histograms.append(
+                rows.with_columns(
+                    grain=pl.lit(grain, TYPES["grain"]),
+                    dimension=pl.lit(NUMBERS, TYPES["dimension"]),
+                    day=buckets(rows["bucket"].to_numpy(), "day", zone),
+                    site=self._texts(sites).gather(site_of),
+                )
+            )
+
+    def add_coded(self, grain: Grain, dimension: str, rows: np.ndarray, measure: str) -> None:
+        """Add 1 for each of the rows, whose `value` is a code."""
+        starts = buckets(rows["time"], grain, self.definition.zone)
+        sums = _Summer(starts, rows["site"], {measure: np.ones(len(rows), np.int64)}).by(rows["value"])
+        self._parts.append(_Part(grain, dimension, sums, self._texts(sums.labels)))
 
     def replace_sessions(self, old: Sequence[np.ndarray], new: Sequence[np.ndarray]) -> None:
         self._sessions += [(sign, rows) for sign, parts in ((-1, old), (1, new)) for rows in parts if len(rows)]
@@ -129,6 +155,8 @@ class Changes:
             if high is not None:
                 columns[name] = pl.select(pl.lit(high).cast(pl.Int128) * BILLION + columns.get(name, 0)).to_series()
         changes = pl.DataFrame(columns)
+        if self._histograms:
+            changes = pl.concat([changes, *self._histograms], how="diagonal")
         return _without_frozen(changes, self.freeze) if self.freeze else changes
 
     def _add_sessions(self) -> None:
@@ -152,13 +180,21 @@ class Changes:
             for grain in grains:
                 self._totals[grain].append(sums)
 
-    def _add_texts(self, rows: pl.DataFrame, dimensions: Sequence[str], measures: Measures) -> None:
-        hours = buckets(rows["time"].to_numpy(), "hour", self.definition.zone)
-        hourly = _Summer(hours, rows["site"].to_numpy(), measures)
+    def _by_grain(self, rows: pl.DataFrame) -> Iterator[tuple[Grain, pl.DataFrame]]:
+        """An aggregate's rows, for each grain that they are added by."""
+        yield "hour", rows
+        if self.definition.window.minutes:
+            yield "minute", rows.filter(pl.col("time") >= self.definition.minutes_from)
+
+    def _add_texts(
+        self, rows: pl.DataFrame, dimensions: Sequence[str], measures: Measures, grain: Grain = "hour"
+    ) -> None:
+        starts = buckets(rows["time"].to_numpy(), grain, self.definition.zone)
+        summer = _Summer(starts, rows["site"].to_numpy(), measures)
         for dimension in dimensions if len(rows) else ():
             values, labels = encoded(rows[dimension])
-            sums = hourly.by(labels)
-            self._parts.append(_Part("hour", dimension, sums, values.gather(sums.labels)))
+            sums = summer.by(labels)
+            self._parts.append(_Part(grain, dimension, sums, values.gather(sums.labels)))
 
     def _texts(self, codes: np.ndarray) -> pl.Series:
         return pl.Series(self._dictionary.texts(codes), dtype=pl.String)

@@ -22,8 +22,36 @@ PASSIVE_TYPES = (
 )
 """Trackers send these whatever the visitor does, so a session that has them can still be a bounce."""
 
-AGGREGATE = "aggregate"
 AGGREGATE_MEASURES = ("events", "whole", "billionths")
+LARGEST_SUMMED = 10**12
+"""Of an aggregate's numbers. Only one with percentiles takes larger ones, which then leave it without a sum."""
+
+
+class Window(BaseModel):
+    """What an aggregate keeps, beside its sums by hour and day."""
+
+    model_config = ConfigDict(frozen=True)
+
+    minutes: bool = False
+    users: bool = False
+    percentiles: tuple[float, ...] = ()
+
+    @property
+    def has_numbers(self) -> bool:
+        """Whether it keeps the least and the greatest."""
+        return self.users or bool(self.percentiles)
+
+    def has_counters_of(self, other: Self) -> bool:
+        """One histogram serves any percentiles."""
+        return (self.minutes, self.users, not self.percentiles) == (other.minutes, other.users, not other.percentiles)
+
+    def __str__(self) -> str:
+        percentiles = f"percentiles=[{', '.join(f'{each:.15g}' for each in self.percentiles)}]"
+        options = {'every="minute"': self.minutes, "users=True": self.users, percentiles: self.percentiles}
+        return ", ".join(text for text, is_on in options.items() if is_on) or "sums alone"
+
+
+SUMS_ALONE = Window()
 
 
 class Definition(BaseModel):
@@ -41,12 +69,18 @@ class Definition(BaseModel):
     """Those that it counts. A later one would lack the events before it, so it begins with a replay."""
     code: str | None = None
     """An aggregate's fingerprint."""
+    window: Window = SUMS_ALONE
+    """Workers keep what this says, whatever their code declares, so that no bucket is half filled."""
+    declared: Window | None = None
+    """What the code of the last worker to start declares, if that is something else."""
+    minutes_from: int = 0
+    """An aggregate's minutes before this instant are gone, and late events do not bring them back."""
 
     @classmethod
-    def of(cls, settings: Settings, code: str | None = None) -> Self:
+    def of(cls, settings: Settings, code: str | None = None, window: Window = SUMS_ALONE) -> Self:
         given = {name: getattr(settings, name) for name in DEFINING_SETTINGS}
         given["ignored_referrers"] = sorted({host.lower() for host in settings.ignored_referrers})
-        return cls(code=code, enrichment=table.VERSION, dimensions=tuple(table.DIMENSIONS), **given)
+        return cls(code=code, window=window, enrichment=table.VERSION, dimensions=tuple(table.DIMENSIONS), **given)
 
     @classmethod
     def stored(cls, generation: Generation) -> Self:
@@ -60,6 +94,11 @@ class Definition(BaseModel):
     def lead_in(self) -> int:
         """How much earlier an event can be and still shape a bucket, by its session, a duplicate or a fast clock."""
         return self.session_gap // MILLISECOND + 3 * HOUR
+
+    @property
+    def as_begun(self) -> Self:
+        """Without what has changed since."""
+        return self.model_copy(update={"declared": None, "minutes_from": 0})
 
     def counted(self, *of: table.Of) -> list[table.Dimension]:
         if unknown := [name for name in self.dimensions if name not in table.DIMENSIONS]:
@@ -90,7 +129,9 @@ class Definition(BaseModel):
             warnings.append(f"An older release began these numbers. {replay} is due, to correct {corrected}.")
         if differing := ", ".join(f"{key} = {value}" for key, value in self.differences(self.of(settings)).items()):
             warnings.append(f"These numbers follow other settings: {differing}. {replay} applies yours.")
-        if code not in (None, self.code):
+        if self.declared:
+            warnings.append(f"Its code declares {self.declared}, but its numbers keep {self.window} until {replay}.")
+        elif code not in (None, self.code):
             warnings.append(f"These numbers were begun by other code. {replay} rebuilds them.")
         return " ".join(warnings) or None
 

@@ -46,6 +46,11 @@ def last_hour(connection: sa.Connection, generation: int, partition: int, kind: 
     return None if hour is None else min(hour, until)
 
 
+def drop_hours(connection: sa.Connection, generation: int, kind: Kind, before_hour: int) -> None:
+    of_kind = table.c.kind.in_([kind.name, kind.name + _OF_DAY])
+    connection.execute(table.delete().filter_by(generation=generation).where(of_kind, table.c.hour < before_hour))
+
+
 def find(
     state: State, kind: Kind, partitions: np.ndarray, hours: np.ndarray, keys: np.ndarray, width: int = 1
 ) -> Found:

@@ -15,7 +15,8 @@ import pyarrow as pa
 
 from ...common.errors import ClickstreamError, Damaged
 
-VERSION = 1
+VERSION = 2
+"""Only a piece with a histogram has it. A reader of version 1 would lose its bins in a merge."""
 
 _HEAD = struct.Struct("<BI")
 _LENGTHS = struct.Struct("<II")
@@ -28,11 +29,11 @@ def pack(rows: pl.DataFrame, lengths: Sequence[int]) -> Iterator[bytes]:
     """A piece for each of the stretches of rows that have these lengths."""
     stored = pl.DataFrame([column.cast(_WIDE) if column.dtype == pl.Int128 else column for column in rows])
     (batch,) = stored.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()).to_batches()
-    schema = batch.schema.serialize().to_pybytes()
+    schema, version = batch.schema.serialize().to_pybytes(), VERSION if "bin" in rows else 1
     for start, length in zip(accumulate(lengths, initial=0), lengths, strict=False):
         body = schema + batch.slice(start, length).serialize()
         checked = _LENGTHS.pack(len(body), len(schema)) + _LZ4.compress(body, asbytes=True)
-        yield _HEAD.pack(VERSION, _checksum(VERSION, checked)) + checked
+        yield _HEAD.pack(version, _checksum(version, checked)) + checked
 
 
 def is_sound(piece: object) -> bool:

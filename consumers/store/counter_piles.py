@@ -13,8 +13,9 @@ import polars as pl
 import sqlalchemy as sa
 
 from ...common.times import GRAINS, HOUR
+from ..state.ordering import order_by, run_starts
 from .counter_pieces import pack, unpack
-from .counters import IN_ROOT, ROOT, ROW_KEY, TYPES, days_of, summed
+from .counters import IN_ROOT, PIECE_COLUMNS, ROOT, ROW_KEY, TYPES, WINDOW_TYPES, WITH_OWN_DAYS, days_of, summed
 from .tables import MEASURES, counters
 
 _LARGEST_PIECE = 16_384
@@ -73,7 +74,7 @@ _INSERT = counters.insert()
 
 
 def add_counters(connection: sa.Connection, generation: int, changes: pl.DataFrame) -> None:
-    """`changes` has the columns of `TYPES`, and may lack measures. A breakdown's rows are of hours."""
+    """`changes` has the columns of `TYPES`, and may lack measures. A breakdown has no rows of days."""
     _Commit(connection, generation, len(changes)).add_to_roots(changes)
 
 
@@ -85,8 +86,18 @@ def copy_counters(connection: sa.Connection, source: int, target: int, before: i
     connection.execute(counters.insert().from_select(["generation", *copied], days))
     roots = sa.select(*_PILE, counters.c.data).filter_by(generation=source).where(*IN_ROOT)
     for *root, data in connection.execute(roots).all():
-        rows = unpack([data], (*ROW_KEY, *MEASURES))[0].filter(pl.col("day") < before)
+        rows = unpack([data], PIECE_COLUMNS)[0].filter(pl.col("day") < before)
         add_counters(connection, target, _with_kind(rows, _Pile._make(root)))
+
+
+def drop_minutes(connection: sa.Connection, generation: int, before: int) -> None:
+    """Those of its breakdowns before an instant. No worker may commit meanwhile."""
+    old = counters.delete().filter_by(generation=generation, grain="minute")
+    old = old.where(counters.c.dimension != "", counters.c.first_bucket < before)
+    connection.execute(old.where(counters.c.last_bucket < before))
+    for *pile, data in connection.execute(old.returning(*_PILE, counters.c.data)).all():
+        rows = unpack([data], PIECE_COLUMNS)[0].filter(pl.col("bucket") >= before)
+        _Commit(connection, generation, len(rows)).add_at(_Pile._make(pile), rows)
 
 
 class _Commit:
@@ -103,13 +114,15 @@ class _Commit:
         for root, rows in self._add(changes[[name for name in changes.columns if name not in _KIND]], roots):
             # From here on each dimension goes alone, without the measures that only others have.
             rows = rows.drop(each.name for each in rows if each.name in MEASURES and not (each != 0).any())
-            if root.dimension and root.grain == "hour":
+            rows = rows.drop(each.name for each in rows if each.name in WINDOW_TYPES and not each.count())
+            if root.dimension not in WITH_OWN_DAYS and root.grain == "hour":
                 self.add_to_roots(days_of(_with_kind(rows, root)))
-            self._add_below(root, rows)
+            self.add_at(root, rows)
 
-    def _add_below(self, full: _Pile, rows: pl.DataFrame) -> None:
-        for pile, excess in self._add(rows, dict(_placed(full, np.arange(len(rows)), rows))):
-            self._add_below(pile, excess)
+    def add_at(self, top: _Pile, rows: pl.DataFrame) -> None:
+        """To this pile or, if they are too many, below it."""
+        for pile, excess in self._add(rows, dict(_placed(top, np.arange(len(rows)), rows))):
+            self.add_at(pile, excess)
 
     def _add(self, rows: pl.DataFrame, piles: _Piles) -> list[tuple[_Pile, pl.DataFrame]]:
         """Give each pile one piece. Returns the piles whose rows are too many for that, with those rows."""
@@ -164,7 +177,8 @@ def _placed(pile: _Pile, indices: np.ndarray, rows: pl.DataFrame) -> Iterator[tu
     elif pile.branch == _WHOLE_DAY and pile.grain != "day":
         keys = ((rows["bucket"].to_numpy()[indices] - pile.day) // HOUR % (1 << _DIGIT_BITS)).astype(np.uint8)
     else:  # No reader follows the hash, so it need not be the same in every release.
-        keys = (rows["site", "value"][indices].hash_rows(pile.branch).to_numpy() % _HASHED_BRANCHES).astype(np.uint8)
+        key = [name for name in ("site", "value", "bin") if name in rows]
+        keys = (rows[key][indices].hash_rows(pile.branch).to_numpy() % _HASHED_BRANCHES).astype(np.uint8)
     for key, some in _grouped(keys):
         day, branch = (key, _WHOLE_DAY) if pile.branch == ROOT else (pile.day, pile.branch << _DIGIT_BITS | key)
         yield from _placed(pile._replace(day=day, branch=branch), indices[some], rows)
@@ -172,7 +186,7 @@ def _placed(pile: _Pile, indices: np.ndarray, rows: pl.DataFrame) -> Iterator[tu
 
 def _merged(rows: pl.DataFrame, piles: _Piles, taken: Sequence[sa.Row]) -> tuple[pl.DataFrame, _Piles]:
     """With the taken pieces added to the rows of their piles."""
-    older, order = unpack([piece.data for piece in taken], (*ROW_KEY, *MEASURES))
+    older, order = unpack([piece.data for piece in taken], PIECE_COLUMNS)
     merging = list(dict.fromkeys(_Pile._make(piece[:4]) for piece in taken))
     numbers = {pile: number for number, pile in enumerate(merging)}
     both = pl.concat([older, rows[np.concatenate([piles[pile] for pile in merging])]], how="diagonal")
@@ -194,6 +208,6 @@ def _with_kind(rows: pl.DataFrame, pile: _Pile) -> pl.DataFrame:
 
 def _grouped(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Each key, with its indices."""
-    order = np.argsort(keys, kind="stable")
-    for indices in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ():
+    order = order_by(keys)
+    for indices in np.split(order, np.flatnonzero(run_starts(keys[order])))[1:]:
         yield int(keys[indices[0]]), indices

@@ -51,6 +51,11 @@ def add_generation(connection: sa.Connection, group: str, definition: str) -> in
     return connection.execute(new.returning(generations.c.id)).scalar_one()
 
 
+def redefine(connection: sa.Connection, generation: int, definition: str) -> None:
+    """Under the group's lock."""
+    connection.execute(generations.update().where(generations.c.id == generation).values(definition=definition))
+
+
 def freeze_generation(connection: sa.Connection, generation: int, freeze: Freeze, outdated_before: int | None) -> None:
     frozen = {
         "frozen_before": freeze.before,

@@ -10,13 +10,12 @@ import polars as pl
 import pytest
 import sqlalchemy as sa
 
-from clickstream.analytics.live import summing
 from clickstream.analytics.live.counters import Reader
 from clickstream.analytics.ranges import Range
 from clickstream.common import ClickstreamError
 from clickstream.common.errors import Damaged
 from clickstream.common.times import DAY, GRAINS, HOUR
-from clickstream.consumers.store import Store, counter_piles, counters, tables
+from clickstream.consumers.store import Store, counter_piles, counters, summing, tables
 from clickstream.consumers.store.counter_piles import add_counters, copy_counters
 from clickstream.consumers.store.counters import TYPES, first_day
 from clickstream.consumers.store.generations import add_generation
@@ -183,7 +182,7 @@ def test_a_piece_that_is_damaged_or_too_new_is_refused(store):
     for data, error, words in [
         *((s, Damaged, "damaged") for s in spoilt),
         (b"\x81" + sound[1:], Damaged, "damaged"),
-        (struct.pack("<BI", 2, zlib.crc32(b"\2" + sound[5:])) + sound[5:], ClickstreamError, "new"),
+        (struct.pack("<BI", 3, zlib.crc32(b"\3" + sound[5:])) + sound[5:], ClickstreamError, "new"),
     ]:
         with store.transaction() as connection:
             connection.execute(tables.counters.update().values(data=data))

@@ -14,6 +14,11 @@ const COMPACT = { notation: "compact", maximumSignificantDigits: 3 };
 export const exact = (value) => number(value, { maximumFractionDigits: 2 });
 export const count = (value) =>
   Math.abs(value) < 10_000 ? exact(Math.abs(value) < 10 ? value : Math.round(value)) : number(value, COMPACT);
+/** A measured number, which may be tiny or huge. */
+export const figure = (value) =>
+  value && (Math.abs(value) < 0.0001 || Math.abs(value) >= 1e15)
+    ? number(value, { notation: "scientific", maximumSignificantDigits: 3 })
+    : number(value, Math.abs(value) < 10_000 ? { maximumSignificantDigits: 4 } : COMPACT);
 export const percent = (share) => number(share, { style: "percent", maximumFractionDigits: share < 0.1 ? 1 : 0 });
 export const plural = (value, noun) => `${exact(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const ratio = (part, whole) => (whole ? part / whole : null);

@@ -2,7 +2,7 @@
 import { ask } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
-import { count, duration, money, percent, plural, ratio, time, words } from "./format.js";
+import { count, duration, figure, money, percent, plural, ratio, time, words } from "./format.js";
 import { answer, banner, card, chosen, notes, ranking, tabs, tile } from "./parts.js";
 import { elsewhere, get, here, scope } from "./state.js";
 
@@ -132,11 +132,19 @@ function breakdown(name, dimensions, overview) {
   );
 }
 
+/** Over several days, only the least and the most that they can be are known. */
+const distinct = (row) => (row.users == null ? `${count(row.users_at_least)}–${count(row.users_at_most)}` : count(row.users));
+
 function columns({ by, currency, breakdown }) {
   const [row = {}] = breakdown;
   const column = (name, field, show = count) => [name, (each) => each[field], show];
   const revenue = column("Revenue", "revenue", (value) => (value ? money(value, currency) : "–"));
-  if ("sum" in row) return [column("Sum", "sum"), column("Events", "events")];
+  if ("sum" in row) {
+    const users = "users" in row ? [["Users", (each) => each, distinct]] : [];
+    const spread = ["min", ...Object.keys(row).filter((name) => /^p[\d.]+$/.test(name)), "max"];
+    const numbers = "min" in row ? spread.map((name) => column(name.replace(/^m/, "M"), name, figure)) : [];
+    return [column("Sum", "sum"), column("Events", "events"), ...users, ...numbers];
+  }
   if ("sessions" in row) {
     const earned = breakdown.some((each) => each.revenue) ? [revenue] : [];
     return [column("Sessions", "sessions"), ["Bounce", MEASURES.bounce_rate.value, percent], ...earned];

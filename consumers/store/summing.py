@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from ...consumers.store.counters import summed
+from .counters import summed
 
 _MOST_HELD = 2_000_000
 _PARTS = 256
@@ -28,6 +28,20 @@ def sums_in_parts(frames: Iterable[pl.DataFrame], key: Sequence[str]) -> Iterato
             (sums, _), turn = _sum_some(frames, key), turn + 1
         for part in Path(folder).iterdir():
             yield summed(pl.concat(pl.read_ipc(file.read_bytes()) for file in part.iterdir()), key)
+
+
+def largest(
+    frames: Iterable[pl.DataFrame], ranking: Sequence[pl.Expr], limit: int, within: Sequence[str] = ()
+) -> pl.DataFrame | None:
+    """The sums of the first values by the ranking, in that order: of all, or of each bucket `within`."""
+    best: list[pl.DataFrame] = []
+    descending = [False] * len(within) + [True] * len(ranking) + [False]
+    limit = min(limit, 1 << 31)
+    for sums in sums_in_parts(frames, [*within, "value"]):
+        ranked = pl.concat([*best, sums]).lazy().sort(*within, *ranking, "value", descending=descending)
+        kept = ranked.filter(pl.int_range(pl.len()).over(within) < limit) if within else ranked.head(limit)
+        best = [kept.collect(engine="in-memory")]
+    return best[0] if best else None
 
 
 def _sum_some(frames: Iterator[pl.DataFrame], key: Sequence[str]) -> tuple[list[pl.DataFrame], bool]:
