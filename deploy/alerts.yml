@@ -81,3 +81,34 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "More than a tenth of the events that {{ $labels.group }} reads are duplicates."
+
+      # Where ten an hour are usual, chance gives none in 75 minutes less than once in 250,000 times.
+      # The last line is for a new series, whose first value is no increase.
+      - alert: ClickstreamPurchasesStopped
+        expr: >-
+          clickstream:purchases:usual1h >= 10
+          unless on (group, site) increase(clickstream_purchases_total[1h]) > 0
+          unless on (group, site)
+          (max_over_time(clickstream_purchases_total[1h]) > 0 unless clickstream_purchases_total offset 1h)
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "Purchases have stopped on the site {{ $labels.site }}."
+
+  - name: clickstream-purchases
+    interval: 1m
+    rules:
+      - record: clickstream:purchases:increase1h
+        expr: sum by (group, site) (increase(clickstream_purchases_total[1h]))
+
+      # Medians, so that a burst such as a drained backlog is not taken for usual.
+      - record: clickstream:purchases:median3h
+        expr: quantile_over_time(0.5, clickstream:purchases:increase1h[3h])
+
+      # The lesser of this time yesterday and last week, so that nights and weekends are quiet.
+      # On the first day, it is the hours before.
+      - record: clickstream:purchases:usual1h
+        expr: >-
+          clickstream:purchases:median3h offset 6d22h30m < clickstream:purchases:median3h offset 22h30m
+          or clickstream:purchases:median3h offset 22h30m
+          or clickstream:purchases:median3h offset 1h

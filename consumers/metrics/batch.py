@@ -11,6 +11,7 @@ from ..state.keys import salted
 from ..state.slices import Kind, State
 from . import runs
 from .counting import Changes, split
+from .exposed import tally
 from .inbox import Inbox
 from .measuring import countable, measure, without_duplicates_and_bots
 from .run_state import RunState
@@ -28,11 +29,20 @@ NO_EVENTS = pl.DataFrame(
 )
 
 
-def count_batch(events: pl.DataFrame, changes: Changes, state: State, inbox: Inbox, epoch: int) -> pl.DataFrame:
-    """This also applies the inbox, even with `NO_EVENTS`."""
+def count_batch(
+    events: pl.DataFrame,
+    changes: Changes,
+    state: State,
+    inbox: Inbox,
+    epoch: int,
+    tallies: list[pl.DataFrame] | None = None,
+) -> pl.DataFrame:
+    """This also applies the inbox, even with `NO_EVENTS`. A `tally` of what it counts is added to `tallies`."""
     events = without_duplicates_and_bots(countable(meant_for("metrics", events), changes, epoch), state, changes)
     measured = measure(events, changes, inbox)
     changes.add_events(measured)
+    if tallies is not None and len(events):
+        tallies.append(tally(events, measured))
     count_visitors(inbox.exchange("visitors", sightings(events, measured, inbox)), state, changes)
     _count_sessions(events, measured, state, inbox, changes)
     return changes.frame()

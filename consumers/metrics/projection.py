@@ -11,6 +11,7 @@ from ..store import Store
 from ..store.inbox import make_homes, waiting_notes
 from .batch import COLUMNS, NO_EVENTS, count_batch
 from .counting_projection import Counted, CountingProjection
+from .exposed import Exposed
 from .inbox import Inbox
 
 
@@ -26,6 +27,14 @@ class MetricsProjection(CountingProjection):
         self._cached_versions: dict[int, int] = {}
         self._looked_at = time.monotonic()
         self._awaited: set[int] | None = None
+        self._exposed = None if pinned else Exposed(settings, self.group)  # A replay counts nothing new.
+        self._tallies: list[pl.DataFrame] = []
+
+    def apply(self, events: pl.DataFrame, moves: Sequence[Move]) -> None:
+        self._tallies.clear()
+        super().apply(events, moves)
+        if self._exposed and self._tallies:
+            self._exposed.add(*self._tallies)
 
     def claim(self, partitions: Sequence[int]) -> Sequence[int]:
         self._claimed.update(partitions)
@@ -61,7 +70,8 @@ class MetricsProjection(CountingProjection):
         if moves and not len(events):
             return None
         inbox = self._open_inbox({move.partition for move in moves})
-        changes = count_batch(events, self._changes(), self._state, inbox, moves[0].end.epoch if moves else 0)
+        epoch, tallies = moves[0].end.epoch if moves else 0, self._tallies if self._exposed else None
+        changes = count_batch(events, self._changes(), self._state, inbox, epoch, tallies)
         self._looked_at = time.monotonic()
         return Counted(changes, inbox.write)
 

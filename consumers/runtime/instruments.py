@@ -21,6 +21,12 @@ PARTITIONS = Gauge("clickstream_partitions", "Partitions assigned to this worker
 PAUSED = Gauge("clickstream_paused", "1 while the group is paused.", _BY)
 RETENTION_SECONDS = Gauge("clickstream_retention_seconds", "The topic.retention setting.", _BY)
 
+_BY_TYPE = [*_BY, "site", "event_type"]
+COUNTED_EVENTS = Counter("clickstream_counted_events_total", "Events that the live numbers have counted.", _BY_TYPE)
+REVENUE = Counter("clickstream_revenue_total", "Their positive amounts, in the pipeline's currency.", _BY_TYPE)
+REFUNDS = Counter("clickstream_refunds_total", "Their negative amounts, without the sign.", _BY_TYPE)
+PURCHASES = Counter("clickstream_purchases_total", "The sales among them, imports aside.", [*_BY, "site"])
+
 OUTCOMES = Counter("clickstream_handler_outcomes_total", "What came of a handler's work.", [*_BY, "outcome"])
 LEFT_OUT = Counter("clickstream_handler_left_out_total", "Matching events that it was not given.", [*_BY, "reason"])
 TIMEOUTS = Counter("clickstream_handler_timeouts_total", "Attempts that ran out of time.", _BY)

@@ -133,3 +133,46 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, group: doubled }
             exp_annotations: { summary: More than a tenth of the events that doubled reads are duplicates. }
+
+  - name: a shop's purchases stop and begin again, beside sites with none, few, or one burst
+    interval: 1m
+    input_series:
+      - { series: 'clickstream_purchases_total{group="g", site="shop", instance="a"}', values: 0+1x240 240x99 241+1x30 }
+      - { series: 'clickstream_purchases_total{group="g", site="blog", instance="a"}', values: 0x370 }
+      - { series: 'clickstream_purchases_total{group="g", site="small", instance="a"}', values: 0x59 2x59 5x59 7x190 }
+      - { series: 'clickstream_purchases_total{group="g", site="burst", instance="a"}', values: 0x200 500x170 }
+    alert_rule_test:
+      - { alertname: ClickstreamPurchasesStopped, eval_time: 4h }
+      - { alertname: ClickstreamPurchasesStopped, eval_time: 5h10m }
+      - alertname: ClickstreamPurchasesStopped
+        eval_time: 5h20m
+        exp_alerts:
+          - exp_labels: { severity: critical, group: g, site: shop }
+            exp_annotations: { summary: Purchases have stopped on the site shop. }
+      - { alertname: ClickstreamPurchasesStopped, eval_time: 5h45m }
+
+  - name: purchases go on through a restart, a move to another worker, and a new worker whose first value is not 0
+    interval: 1m
+    input_series:
+      - { series: 'clickstream_purchases_total{group="g", site="restarted", instance="a"}', values: 0+1x240 stale _x3 0+1x120 }
+      - { series: 'clickstream_purchases_total{group="g", site="moved", instance="a"}', values: 0+1x240 240x130 }
+      - { series: 'clickstream_purchases_total{group="g", site="moved", instance="b"}', values: 0x240 1+1x130 }
+      - { series: 'clickstream_purchases_total{group="g", site="new", instance="a"}', values: 0+1x240 stale }
+      - { series: 'clickstream_purchases_total{group="g", site="new", instance="b"}', values: _x280 1x90 }
+    alert_rule_test:
+      - { alertname: ClickstreamPurchasesStopped, eval_time: 4h10m }
+      - { alertname: ClickstreamPurchasesStopped, eval_time: 5h20m }
+      - { alertname: ClickstreamPurchasesStopped, eval_time: 5h35m }
+
+  - name: purchases stop with a deploy, after which one site has no series
+    interval: 1m
+    input_series:
+      - { series: 'clickstream_purchases_total{group="g", site="shop", instance="a"}', values: 0+1x240 stale }
+      - { series: 'clickstream_purchases_total{group="g", site="fine", instance="a"}', values: 0+1x240 stale }
+      - { series: 'clickstream_purchases_total{group="g", site="fine", instance="b"}', values: _x242 0+1x120 }
+    alert_rule_test:
+      - alertname: ClickstreamPurchasesStopped
+        eval_time: 5h20m
+        exp_alerts:
+          - exp_labels: { severity: critical, group: g, site: shop }
+            exp_annotations: { summary: Purchases have stopped on the site shop. }

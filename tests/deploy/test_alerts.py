@@ -10,12 +10,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from support import ROOT, require, wait_for
 
 DEPLOY = ROOT / "deploy"
-RULES = {rule["alert"]: rule for rule in yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"][0]["rules"]}
-CASES = ROOT / "tests" / "deploy" / "alert_cases.yml"
+ALL = [rule for group in yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"] for rule in group["rules"]]
+RULES = {rule["alert"]: rule for rule in ALL if "alert" in rule}
+CASES = sorted((ROOT / "tests" / "deploy").glob("alert_cases*.yml"))
 PAGE = ROOT / "docs" / "monitoring.md"
 
 
-@pytest.mark.parametrize("arguments", [("check", "config", DEPLOY / "prometheus.yml"), ("test", "rules", CASES)])
+@pytest.mark.parametrize("arguments", [("check", "config", DEPLOY / "prometheus.yml"), ("test", "rules", *CASES)])
 def test_promtool_accepts_the_files_and_each_alert_fires_only_when_it_should(arguments):
     require(shutil.which("promtool"), "promtool")
     done = subprocess.run(["promtool", *arguments], capture_output=True, text=True)
@@ -23,7 +24,8 @@ def test_promtool_accepts_the_files_and_each_alert_fires_only_when_it_should(arg
 
 
 def test_each_alert_is_tested_firing_and_silent_and_is_documented():
-    checks = [check for case in yaml.safe_load(CASES.read_text())["tests"] for check in case["alert_rule_test"]]
+    cases = [case for file in CASES for case in yaml.safe_load(file.read_text())["tests"]]
+    checks = [check for case in cases for check in case["alert_rule_test"]]
     tested = {(check["alertname"], "exp_alerts" in check) for check in checks}
     assert tested == {(name, fires) for name in RULES for fires in (True, False)}
     assert set(re.findall(r"`(Clickstream\w+)`", PAGE.read_text())) == set(RULES)
@@ -35,10 +37,12 @@ def test_a_worker_serves_each_metric_and_label_that_the_rules_name_and_all_are_d
     with urlopen(re.search(r"http://127\.0\.0\.1:\d+", worker.log())[0] + "/metrics") as reply:
         families = list(text_string_to_metric_families(reply.read().decode()))
     served = {sample.name: set(sample.labels) for family in families for sample in family.samples}
-    for rule in RULES.values():
+    for rule in ALL:
         names = re.findall(r"\bclickstream_\w+", rule["expr"])
         labels = set(re.findall(r"\w+", " ".join(re.findall(r"\b(?:by|on) \((.*?)\)", rule["expr"]))))
-        assert names or "up{" in rule["expr"]
+        recorded = set(re.findall(r"\bclickstream:[\w:]+", rule["expr"]))
+        assert names or recorded or "up{" in rule["expr"]
+        assert recorded <= {other.get("record") for other in ALL}
         for name in names:
             assert labels <= served[name], name
     ours = {family.name for family in families if re.fullmatch(r"clickstream_\w+(?<!_created)", family.name)}
