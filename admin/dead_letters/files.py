@@ -23,7 +23,7 @@ from ...schemas.privacy import Privacy
 from ...schemas.rules import Rules, check_size
 from ...schemas.wire.addressing import check_unaddressed
 from ...schemas.wire.avro import WIRE_NAMES
-from ...schemas.wire.codec import JSON_NAMES, json_fields, to_record, validated
+from ...schemas.wire.codec import JSON_NAMES, check_shape, json_fields, to_record, validated
 from ...schemas.wire.envelope import NO_PARTITION
 from .reading import LetterFilter, as_json, content, read_letters, select, unresolved, with_records
 from .sending import send_back
@@ -120,7 +120,8 @@ def _event(settings: Settings, cells: dict[str, Any], letter: Letter, message: M
 
     An order that the collector refused gets the id that it would have given, so that it counts once.
     """
-    fields = json_fields(_fields(cells), JSON_NAMES)
+    check_shape(document := _fields(cells))
+    fields = json_fields(document, JSON_NAMES)
     if not values.identifier(fields.get("event_id")):
         fields["event_id"] = letter.id
     if fields.get("received_at") in (None, ""):

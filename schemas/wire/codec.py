@@ -17,8 +17,11 @@ from ..privacy import Privacy
 from ..registry.client import Registry, UnknownSchema
 from ..rules import Fields, Rules
 from .avro import CONFLUENT, CURRENT, FIELD_NAMES, FIELDS, SCHEMAS, SINGLE_OBJECT, Schema, encode_record, header_size
+from .shapes import foreign_sign
 
-Reason = Literal["tombstone", "empty", "unknown_format", "unknown_schema", "bad_avro", "bad_json", "invalid_event"]
+Reason = Literal[
+    "tombstone", "empty", "unknown_format", "unknown_schema", "bad_avro", "bad_json", "unknown_shape", "invalid_event"
+]
 
 _BY_HEADER = {schema.header: schema for schema in SCHEMAS}
 JSON_NAMES = FIELD_NAMES | {name: name for name in FIELDS}
@@ -130,9 +133,20 @@ def _read_json(value: bytes) -> dict[str, Any]:
     if not text.lstrip().startswith("{"):
         raise UnreadableRecord("unknown_format", "the value is neither Avro nor a JSON object")
     try:
-        return json_fields(json.loads(text, parse_float=Decimal), JSON_NAMES)
+        document = json.loads(text, parse_float=Decimal)
     except (ValueError, ArithmeticError, RecursionError) as error:
         raise UnreadableRecord("bad_json", f"the JSON cannot be read: {error}") from None
+    check_shape(document)
+    return json_fields(document, JSON_NAMES)
+
+
+def check_shape(document: Mapping[str, Any]) -> None:
+    if sign := foreign_sign(document):
+        raise UnreadableRecord(
+            "unknown_shape",
+            f"the JSON is not in our shape: {sign}. "
+            "Use our names, or send it to a topic of its own and read that with `clickstream bridge TOPIC`",
+        )
 
 
 def json_fields(document: dict[str, Any], names: Mapping[str, str]) -> Fields:

@@ -133,6 +133,7 @@ UNREADABLE = [
     (VERSION_1.replace(b"buy", b"b\xffy"), "bad_avro", "damaged"),
     (b'{"page": ', "bad_json", "cannot be read"),
     (b'{"a":' * 50_000, "bad_json", "cannot be read"),
+    (plain(userId="u", event="purchase"), "unknown_shape", "`event` in place of `eventType`"),
     (b'{"userId": "u"}', "invalid_event", "no timestamp"),
     (plain(), "invalid_event", "neither a userId"),
     (plain(userId={}), "invalid_event", "not dict"),
