@@ -14,6 +14,8 @@ from workload import fill, simulated
 from clickstream.analytics import stats
 from clickstream.common import Settings
 
+AGGREGATES = ("frame", "windowed_frame", "aggregate", "windowed")
+
 
 def drain(settings: Settings, name: str, run: int, expected: int) -> tuple[Cost, float]:
     """Also gives the seconds from a handler's first call to its last."""
@@ -24,6 +26,9 @@ def drain(settings: Settings, name: str, run: int, expected: int) -> tuple[Cost,
         check(stats(settings)["totals"]["events"], expected)
     elif name in ("aggregate", "frame"):
         check(sum(row["sum"] for row in stats(settings, by=name)["breakdown"]), expected)
+    elif name.startswith("windowed"):
+        minutes = stats(settings, by=name, every="minute")["breakdown_series"]
+        check(sum(row["events"] for row in minutes if row["users"] and row["p50"] <= row["p99"]), expected)
     else:
         count, seconds = json.loads(Path("calls.json").read_text()).values()
         check(count, expected)
@@ -41,13 +46,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--aggregates", action="store_true", help="Leave the handlers out.")
     options = parser.parse_args()
     cases = [
-        ("many", options.events, None, ["metrics", "frame", "aggregate", "plain", "awaited", "stateful"]),
+        ("many", options.events, None, ["metrics", *AGGREGATES, "plain", "awaited", "stateful"]),
         ("hot", options.events // 5, "hot", ["plain"]),
         ("many-waiting", options.events // 50, None, ["plain_wait", "awaited_wait"]),
         ("hot-waiting", 300, "hot", ["plain_wait"]),
     ]
+    if options.aggregates:
+        cases = [("many", options.events, None, ["metrics", *AGGREGATES])]
     with cluster() as local:
         loop = one_at_a_time()
         for topic, events, only_user, names in cases:

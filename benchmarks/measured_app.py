@@ -29,6 +29,17 @@ def frame(events: pl.DataFrame) -> pl.DataFrame:
     return events.with_columns(value="event_type", number=1)
 
 
+@app.aggregate("#", every="minute", users=True, percentiles=[50, 99])
+def windowed(event: ClickEvent) -> Iterator[tuple[str, int]]:
+    """The time's milliseconds stand for a latency."""
+    yield event.event_type, event.timestamp.microsecond // 1000
+
+
+@app.aggregate("#", frame=True, every="minute", users=True, percentiles=[50, 99])
+def windowed_frame(events: pl.DataFrame) -> pl.DataFrame:
+    return events.with_columns(value="event_type", number=pl.col("timestamp").dt.millisecond())
+
+
 @app.handler("#", **options)
 def plain(event: ClickEvent, ctx: Context) -> None:
     calls.append(time.monotonic())

@@ -127,13 +127,17 @@ function breakdown(name, dimensions, overview) {
         limit === ROWS ? "Show more" : "Show fewer",
       );
       const own = data.notes.filter((note) => overview && !overview.notes.includes(note));
-      return [ranking(data.by, rows.slice(0, limit), columns(data), address), rows.length > ROWS && more, notes(own)];
+      const shown = columns(data);
+      const table = ranking(data.by, rows.slice(0, limit), shown, address);
+      const wide = shown.length > 3 && h("div.wide", { style: `--columns: ${shown.length}` }, table);
+      return [wide || table, rows.length > ROWS && more, notes(own)];
     }),
   );
 }
 
 /** Over several days, only the least and the most that they can be are known. */
-const distinct = (row) => (row.users == null ? `${count(row.users_at_least)}–${count(row.users_at_most)}` : count(row.users));
+const distinct = (row) =>
+  row.users == null ? `${count(row.users_at_least)}–${count(row.users_at_most)}` : count(row.users);
 
 function columns({ by, currency, breakdown }) {
   const [row = {}] = breakdown;
@@ -143,7 +147,8 @@ function columns({ by, currency, breakdown }) {
     const users = "users" in row ? [["Users", (each) => each, distinct]] : [];
     const spread = ["min", ...Object.keys(row).filter((name) => /^p[\d.]+$/.test(name)), "max"];
     const numbers = "min" in row ? spread.map((name) => column(name.replace(/^m/, "M"), name, figure)) : [];
-    return [column("Sum", "sum"), column("Events", "events"), ...users, ...numbers];
+    const sum = column("Sum", "sum", (value) => (Math.abs(value) < 1 ? figure : count)(value));
+    return [sum, column("Events", "events"), ...users, ...numbers];
   }
   if ("sessions" in row) {
     const earned = breakdown.some((each) => each.revenue) ? [revenue] : [];
