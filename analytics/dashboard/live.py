@@ -66,7 +66,8 @@ class Live:
 
     def breakdown(self, query: QueryParams) -> Report:
         span = self._counted().period(query, now_ms())
-        asked = arguments_for(stats, query, **span.times)
+        every = choice(query, "every", span.grains(), "day") if query.get("every") else None
+        asked = arguments_for(stats, query, every=every, **span.times)
         return self._stats(span=span, **asked) | {"by": asked["by"]}
 
     def refusals(self, _query: QueryParams) -> Report:
