@@ -5,6 +5,7 @@ import re
 import signal
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from decimal import Decimal
 from typing import Annotated, Any
 
 import typer
@@ -21,6 +22,9 @@ from .output import Show, progress_bar, table
 
 log = logging.getLogger(__name__)
 app = typer.Typer()
+
+_FIGURES = re.compile(r"sum|min|max|p[\d.]+")
+"""An aggregate's columns of its own numbers."""
 
 
 @command(app, query="stats")
@@ -103,32 +107,33 @@ def heading(report: Mapping[str, Any], *more: str) -> Text:
 
 
 def _table(rows: list[dict[str, Any]]) -> Table:
-    """Every column is of numbers, some as text, but for the time and the value."""
+    for name in filter(_FIGURES.fullmatch, rows[0]):
+        if not isinstance(rows[0][name], str):
+            decimals = 2 * any((row[name] or 0) % 1 for row in rows)
+            rows = [row | {name: _figure(row[name], decimals)} for row in rows]
     shown = table(rows)
     for column in shown.columns[list(rows[0]).index("events") :]:
         column.justify = "right"
     return shown
 
 
-def _figure(number: float | None) -> str:
+def _figure(number: float | None, decimals: int) -> str:
     """Two decimals would show a latency of 0.004 s as nothing."""
     if number is None:
         return ""
-    if number and not 1 <= abs(number) < 1e15:
-        return f"{number:.4g}"
-    return f"{number:,.2f}".removesuffix(".00")
+    if isinstance(number, int):
+        return f"{Decimal(number):,.{decimals}f}"
+    return f"{number:,.{decimals}f}" if not number or 1 <= abs(number) < 1e15 else f"{number:.4g}"
 
 
 def _readable(row: Mapping[str, Any], by: str | None = None) -> dict[str, Any]:
-    shown = {str(by): row["value"]} if "value" in row else {}
+    # An aggregate may have the name of one of its own columns.
+    shown = {f"{by} " if by in row else str(by): row["value"]} if "value" in row else {}
     shown |= {name: row[name] for name in ("visitors", "sessions", "page_views", "events") if name in row}
     if "users" in row:
         is_known = row["users"] is not None
         shown["users"] = row["users"] if is_known else f"{row['users_at_least']:,} to {row['users_at_most']:,}"
-    if "sum" in row:
-        shown["sum"] = row["sum"] if isinstance(row["sum"], int) else _figure(row["sum"])
-        percentiles = [name for name in row if re.fullmatch(r"p[\d.]+", name)]
-        shown |= {name: _figure(row[name]) for name in ("min", *percentiles, "max") if name in row}
+    shown |= {name: row[name] for name in filter(_FIGURES.fullmatch, row)}
     if "sessions" in row:
         sessions = row["sessions"]
         minutes, seconds = divmod(round(row["duration_seconds"] / (sessions or 1)), 60)

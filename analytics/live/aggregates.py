@@ -9,9 +9,12 @@ from ..ranges import Range
 from .counters import Reader
 
 
-def has_minutes(definition: Definition, span: Range) -> bool:
-    """Whether the aggregate keeps every minute of the range."""
-    return definition.window.minutes and (span.start or 0) >= definition.minutes_from
+def has_minutes(reader: Reader, definition: Definition, span: Range) -> bool:
+    """Whether the aggregate keeps every minute of the range. One without a start begins with the first events."""
+    if not definition.window.minutes:
+        return False
+    start = reader.first_day(AGGREGATE) if span.start is None else span.start
+    return start is None or start >= definition.minutes_from
 
 
 def aggregate_report(
@@ -28,10 +31,8 @@ def aggregate_report(
         values = [row["value"] for row in breakdown]
         series = rows.of_values(every, values) if window == SUMS_ALONE else rows.in_each(every, limit)
         report |= {"breakdown_every": every, "breakdown_series": series}
-    if every == "minute" and not has_minutes(definition, span):
-        gone = span._replace(end=min(span.end or definition.minutes_from, definition.minutes_from))
-        if span.start is not None or reader.totals(gone, ["events"], AGGREGATE)["events"]:
-            notes.append(f"{minutes_kept(name, definition)} The earlier ones are not shown: ask for hours or days.")
+    if every == "minute" and not has_minutes(reader, definition, span):
+        notes.append(f"{minutes_kept(name, definition)} The earlier ones are not shown: ask for hours or days.")
     if any("users_at_most" in row for row in breakdown):
         notes.append(
             f"{name} counts distinct users in each {'minute, ' * window.minutes}hour and day, and those do not add up. "

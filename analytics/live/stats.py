@@ -52,8 +52,9 @@ def stats(
         zone = definition.zone
         asked = Range.between(start, end, zone)
         own = Definition.stored(aggregates[by]) if by in aggregates else None
+        own_reader = Reader(connection, aggregates[by].id if by in aggregates else 0, site)
         finest: Grain = every or "minute"
-        if is_coarsened := by and finest == "minute" and not (own and has_minutes(own, asked)):
+        if is_coarsened := by and finest == "minute" and not (own and has_minutes(own_reader, own, asked)):
             finest = "hour"
         span = asked.widened(finest)
         reader = Reader(connection, generation.id if generation else 0, site)
@@ -96,7 +97,7 @@ def stats(
                 for row in reader.series(span, every)
             ]
         if by and own:
-            reader, span = Reader(connection, aggregates[by].id, site), asked._replace(zone=own.zone).widened(finest)
+            reader, span = own_reader, asked._replace(zone=own.zone).widened(finest)
             found, its_notes = aggregate_report(by, reader, own, span, every, limit)
             report, notes = report | found, notes + its_notes
         elif by:

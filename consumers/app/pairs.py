@@ -112,7 +112,7 @@ class _Calls:
         value = str(value).lower() if isinstance(value, bool) else values.text(value)
         if not isinstance(number, int | float | Decimal | Real) or not abs(real := float(number)) <= self._largest:
             raise ValueError(f"{number!r:.60} is not {self._wanted}")
-        if abs(real) > LARGEST_SUMMED:  # The sum is then not shown, but it still ranks the value.
+        if abs(real) > LARGEST_SUMMED:  # The sum is then not shown.
             return value, LARGEST_SUMMED if real > 0 else -LARGEST_SUMMED, 0, real
         if isinstance(number, int):
             return value, int(number), 0, real

@@ -10,7 +10,7 @@ from ..store.counters import AGGREGATE, NUMBERS, TYPES, USERS, WINDOW_TYPES
 from ..store.summing import largest, sums_in_parts
 from ..store.tables import BILLION, joined_sum
 from .definition import AGGREGATE_MEASURES, LARGEST_SUMMED, Definition
-from .histogram import summaries
+from .histogram import percentile_name, summaries
 
 Row = dict[str, Any]
 Read = Callable[[Grain, str, Sequence[str]], Iterator[pl.DataFrame]]
@@ -23,10 +23,12 @@ _IN_BUCKET = ("bucket", "value")
 class AggregateRows:
     def __init__(self, read: Read, definition: Definition) -> None:
         self._read, self._window, self._zone = read, definition.window, definition.zone
+        # Numbers with percentiles are measurements. By their sum, a slow page would outrank a popular one.
+        self._ranking = [pl.col("events"), _SUM] if self._window.percentiles else [_SUM]
 
     def in_all(self, grains: Sequence[Grain], limit: int) -> list[Row]:
-        """The values with the largest sums. The range is made of the first grain, and lies within the later ones."""
-        sums = largest(self._read(grains[0], AGGREGATE, ["value", *AGGREGATE_MEASURES]), [_SUM], limit)
+        """The first values. The range is made of the first grain, and lies within the later ones."""
+        sums = largest(self._read(grains[0], AGGREGATE, ["value", *AGGREGATE_MEASURES]), self._ranking, limit)
         if sums is None:
             return []
         if self._window.users:
@@ -34,8 +36,9 @@ class AggregateRows:
         return self._rows(sums, grains[0], ["value"])
 
     def in_each(self, grain: Grain, limit: int) -> list[Row]:
-        """Each bucket's own largest values."""
-        sums = largest(self._read(grain, AGGREGATE, [*_IN_BUCKET, *AGGREGATE_MEASURES]), [_SUM], limit, ["bucket"])
+        """Each bucket's own first values."""
+        rows = self._read(grain, AGGREGATE, [*_IN_BUCKET, *AGGREGATE_MEASURES])
+        sums = largest(rows, self._ranking, limit, ["bucket"])
         if sums is None:
             return []
         if self._window.users:
@@ -57,10 +60,12 @@ class AggregateRows:
             users = self._sums(grain, USERS, _IN_BUCKET, ["visitors"], values)
             users = users.group_by("value").agg(least=pl.max("visitors"), most=pl.sum("visitors"))
             found = values.join(users, "value", "left", maintain_order="left").fill_null(0)
-            if grain != grains[0]:  # A wider bucket tells the least only if it has no events outside the range.
+            if (
+                grain != grains[0]
+            ):  # Each event of a wider bucket that is outside the range may be a user who is not in it.
                 wider = self._sums(grain, AGGREGATE, ["value"], ["events"], values)
                 wider = values.join(wider, "value", "left", maintain_order="left")
-                found = found.with_columns(pl.col("least") * (wider["events"] == sums["events"]))
+                found = found.with_columns(pl.col("least") - (wider["events"] - sums["events"]))
             least.append(found["least"].alias(grain))
             most.append(found["most"].alias(grain))
         at_least, at_most = pl.DataFrame(least).max_horizontal(), pl.DataFrame(most).min_horizontal()
@@ -78,6 +83,8 @@ class AggregateRows:
         row = {"start": from_ms(found.pop("bucket"), self._zone).isoformat()} if "bucket" in found else {}
         total = joined_sum(found.pop("whole"), found.pop("billionths"))
         is_summed = all(abs(found.get(name) or 0) <= LARGEST_SUMMED for name in ("min", "max"))
+        for name in map(percentile_name, self._window.percentiles):  # Or halfway might be 570.9000000000001.
+            found[name] = min(max(float(f"{found[name]:.15g}"), found["min"]), found["max"])
         if found.get("users") is not None:
             found = {name: number for name, number in found.items() if not name.startswith("users_at")}
         return row | {"value": found["value"], "events": found["events"], "sum": total if is_summed else None} | found

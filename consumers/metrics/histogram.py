@@ -41,4 +41,4 @@ def summaries(histogram: pl.DataFrame, key: Sequence[str], percentiles: Sequence
         return pl.when(after.is_between(0, count - 1)).then(number).alias(percentile_name(percentile))
 
     names = map(percentile_name, percentiles)
-    return rows.with_columns(map(at, percentiles)).group_by(key).agg(low.min(), high.max(), *map(pl.max, names))
+    return rows.with_columns(map(at, percentiles)).group_by(key).agg(low.min(), *map(pl.max, names), high.max())

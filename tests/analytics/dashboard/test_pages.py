@@ -4,12 +4,16 @@ import json
 import re
 import shutil
 import socket
+import threading
 from urllib.parse import urlencode, urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from clickstream.admin import work_app
+from clickstream.admin.groups import delete_group
 from clickstream.analytics.dashboard import pipeline
+from clickstream.consumers import App
 from support import oracle, require
 from support.collector import post
 from support.pipeline import drain, send_raw
@@ -47,6 +51,24 @@ def panel(page, name):
 
 def figure(page, name):
     return page.locator(".tile", has_text=name).locator("b")
+
+
+def test_an_aggregate_shows_its_users_and_percentiles(shop, page):
+    app = App()
+    app.aggregate("page_view", name="loads", every="minute", users=True, percentiles=[50])(
+        lambda event: [(event.url, 0.004 if event.country == "DE" else 70)]
+    )
+    work_app(app, shop.settings, threading.Event(), drain=True)
+    try:
+        page.goto(f"{shop.url}/?site=tea")
+        head, first, *_ = (panel(page, "Aggregates").get_by_role("row").nth(n).locator("th, td") for n in (0, 1))
+        expect(head).to_have_text(["Loads", "Events", "Users", "Sum", "Min", "p50", "Max"])
+        expect(first).to_have_text(["/", "3", "2–3", "70", "0.004", "0.004", "70"])
+        hour = f"from={shop.day}T12:00&to={shop.day}T12:15"
+        minutes = shop.get(f"/api/breakdown?site=tea&by=loads&every=minute&{hour}").body["breakdown_series"]
+        assert [(row["start"][11:16], row["users"]) for row in minutes] == [("12:00", 1), ("12:10", 1)]
+    finally:
+        delete_group(shop.settings, "loads", lambda _: True)
 
 
 def test_clicks_in_the_shop_show_without_a_reload(shop, page):

@@ -222,6 +222,13 @@ def test_each_minute_has_its_own_largest_values(offline):
     ]
 
 
+def test_with_percentiles_the_most_frequent_value_is_first_and_not_the_slowest(offline):
+    count(offline, declared(**WINDOW), [event(NOON, "ann", ("mug", 1), ("pot", 900)), event(NOON, "bob", ("mug", 2))])
+    report = ask(offline, end=NOON + MINUTE, every="minute", limit=1)
+    assert [row["value"] for row in report["breakdown"] + report["breakdown_series"]] == ["mug", "mug"]
+    assert report["to"] == "2026-01-01T12:01:00+00:00"
+
+
 def test_old_minutes_are_removed_and_neither_a_late_event_nor_a_longer_retention_half_fills_them(offline):
     app, later = declared(**WINDOW), NOON + 7 * 24 * HOUR + HOUR
     log = [event(NOON, "ann", ("mug", 1)), event(NOON + HOUR, "ann", ("mug", 2))]

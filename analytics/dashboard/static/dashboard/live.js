@@ -145,10 +145,12 @@ function columns({ by, currency, breakdown }) {
   const revenue = column("Revenue", "revenue", (value) => (value ? money(value, currency) : "–"));
   if ("sum" in row) {
     const users = "users" in row ? [["Users", (each) => each, distinct]] : [];
-    const spread = ["min", ...Object.keys(row).filter((name) => /^p[\d.]+$/.test(name)), "max"];
-    const numbers = "min" in row ? spread.map((name) => column(name.replace(/^m/, "M"), name, figure)) : [];
+    const spread = Object.keys(row).filter((name) => /^(min|max|p[\d.]+)$/.test(name));
+    const numbers = spread.map((name) => column(name.replace(/^m/, "M"), name, figure));
     const sum = column("Sum", "sum", (value) => (Math.abs(value) < 1 ? figure : count)(value));
-    return [sum, column("Events", "events"), ...users, ...numbers];
+    const events = column("Events", "events");
+    // The first column is the one that the rows are ranked by.
+    return spread.length > 2 ? [events, ...users, sum, ...numbers] : [sum, events, ...users, ...numbers];
   }
   if ("sessions" in row) {
     const earned = breakdown.some((each) => each.revenue) ? [revenue] : [];
