@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..common.errors import ClickstreamError, Unavailable
+from ..common.kafka.cluster import Cluster
 from ..common.kafka.groups import group_names, members_of, set_offsets
 from ..common.settings import Settings
 from ..consumers.app.roster import unfinished_work
@@ -26,18 +27,13 @@ _LAST_HOUR = 2**31 - 1
 
 def list_groups(settings: Settings) -> list[dict[str, Any]]:
     groups = Groups(settings)
-    reports = (_described(groups, name) for name in groups.names)
+    reports = map(groups.listed, groups.names)
     return [{k: len(v) if k == "members" else v for k, v in found.items() if k != "partitions"} for found in reports]
 
 
 def describe_group(settings: Settings, name: str = "metrics") -> dict[str, Any]:
     groups = Groups(settings)
-    return _described(groups, groups.find(name))
-
-
-def _described(groups: Groups, name: str) -> dict[str, Any]:
-    stored = groups.standing(name).stored
-    return groups.describe(name) | {"trouble": stored.trouble if stored else None}
+    return groups.describe(groups.find(name))
 
 
 def set_paused(settings: Settings, name: str, paused: bool) -> str:
@@ -59,9 +55,11 @@ def set_paused(settings: Settings, name: str, paused: bool) -> str:
                     f"{name} is not one of this store's groups. Stop or start its consumers instead."
                 )
             with store.transaction() as connection:
-                update_group(connection, name, paused=paused)
-    if known and (other := groups.standing(name).other_store):
-        log.warning("Some of the workers of %s use another store (%s), and this does not reach them.", name, other)
+                for step in groups.steps_of(name):
+                    update_group(connection, step, paused=paused)
+    with suppress(ClickstreamError):  # Its own cluster may be down.
+        if known and (other := groups.standing(name).other_store):
+            log.warning("Some of the workers of %s use another store (%s), and this does not reach them.", name, other)
     return name
 
 
@@ -73,46 +71,82 @@ def troubles(settings: Settings) -> list[str]:
 
 
 def delete_group(settings: Settings, name: str, confirm: Callable[[str], bool]) -> str:
-    """Retire an app's consumer, in the store and in Kafka. `confirm` is told what would be lost."""
+    """Retire an app's consumer or a bridge, in the store and in Kafka. `confirm` is told what would be lost."""
     groups = Groups(settings)
-    name, cluster = groups.find(name), groups.cluster
-    groups.require_store(name)
+    name = groups.find(name)
+    steps, cluster = groups.steps_of(name), _cluster_to_clear(groups, name)
     with Store(settings) as store:
         with store.snapshot() as connection:
-            group = read_groups(connection).get(name)
-            if not group or group.kind == "metrics":
-                raise ClickstreamError(f"{name} is not an aggregate, a handler or a cron job, so it is not deleted.")
-            if is_leased(connection, name) or members_of(cluster, name)[1]:
+            stored = read_groups(connection)
+            if not (group := stored.get(name)) or group.kind == "metrics":
+                raise ClickstreamError(
+                    f"{name} is not an aggregate, a handler, a cron job or a bridge, so it is not deleted."
+                )
+            if whole := next((other for other in stored if other != name and name in groups.steps_of(other)), None):
+                raise ClickstreamError(f"{name} is the first step of {whole}, and is deleted with that.")
+            if is_leased(connection, name) or (cluster and any(members_of(cluster, step)[1] for step in steps)):
                 raise _still_running(name)
             loss = _loss(connection, group)
         if not confirm(loss):
             raise ClickstreamError("Nothing was changed. To confirm, add --yes.")
-        if name in group_names(cluster):  # First, as Kafka refuses if a worker has joined meanwhile.
-            deleting = cluster.admin.delete_consumer_groups([name], request_timeout=cluster.timeout)[name]
-            cluster.result(deleting, f"Delete on group {name!r}")
-        drop_state(store, group.generation, _LAST_HOUR, threading.Event())  # The bulk of it, in short steps.
+        for step in steps:
+            if cluster and step in group_names(cluster):  # First, as Kafka refuses if a worker has joined meanwhile.
+                deleting = cluster.admin.delete_consumer_groups([step], request_timeout=cluster.timeout)[step]
+                cluster.result(deleting, f"Delete on group {step!r}")
+            drop_state(store, stored[step].generation, _LAST_HOUR, threading.Event())  # The bulk, in short steps.
         with store.transaction(long=True) as connection:
             lock_group(connection, name)
             if is_leased(connection, name):
                 raise _still_running(name)
-            erase_group(connection, name)
+            for step in steps:
+                erase_group(connection, step)
             end_leases(connection, name)
+    if group.topic and group.source.first_step(name):
+        _delete_own_topic(groups.cluster, group.topic)
     return name
+
+
+def _cluster_to_clear(groups: Groups, name: str) -> Cluster | None:
+    """None for another cluster that is gone, or is no longer in the settings: that is when a group is retired."""
+    try:
+        groups.standing(name)
+    except ClickstreamError as error:
+        if not groups.source_of(name).cluster:
+            raise
+        log.warning("%s So %s is only deleted in the store.", str(error).splitlines()[0], name)
+        return None
+    groups.require_store(name)
+    return groups.cluster_of(name)
+
+
+def _delete_own_topic(cluster: Cluster, topic: str) -> None:
+    """One that stays does no harm, since a new handler of that name starts at its end."""
+    try:
+        if not cluster.settings.topic.manage:
+            raise ClickstreamError("topic.manage is false.")
+        if topic in cluster.metadata().topics:
+            deleting = cluster.admin.delete_topics([topic], request_timeout=cluster.timeout)[topic]
+            cluster.result(deleting, f"Delete on topic {topic!r}")
+    except ClickstreamError as error:
+        log.warning("The topic %s is no longer needed, and is left: %s", topic, error)
 
 
 def _loss(connection: sa.Connection, group: Group) -> str:
     if group.kind == "aggregate":
         return f"{group.name} loses its numbers and its offsets."
+    if group.kind not in ("handler", "cron"):
+        return f"{group.name} loses its offsets in {group.source}. What it has sent stays."
     left = unfinished_work(connection, group)
     return (
         f"{group.name} loses its offsets, its state, and {left:,} timer(s) and waiting event(s). "
         "Its dead letters can no longer be redriven."
-    )
+    ) + (f" So go the events that wait in {group.topic}." if group.topic else "")
 
 
 def _still_running(name: str) -> ClickstreamError:
     return ClickstreamError(
-        f"{name} still has a worker, so it is not deleted.\nTake it out of its app, and restart the app's workers."
+        f"{name} still has a worker, so it is not deleted.\n"
+        "Take it out of its app or the settings, and restart the workers."
     )
 
 
@@ -122,4 +156,4 @@ def mirror_offsets(settings: Settings, name: str) -> None:
     with suppress(ClickstreamError):
         standing = groups.standing(name)
         if standing.stored and standing.offsets:
-            set_offsets(groups.cluster, name, standing.offsets, standing.stored.store_id)
+            set_offsets(groups.cluster_of(name), name, standing.offsets, standing.stored.store_id)

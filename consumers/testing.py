@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+from uuid import UUID
 
 import polars as pl
 import sqlalchemy as sa
@@ -27,6 +28,7 @@ from .app.cron import Cron
 from .app.declarations import Aggregate, Span, milliseconds
 from .app.dispatcher import Dispatcher
 from .app.handlers import HandlerProjection
+from .app.repartition import Repartitioner, key_text
 from .app.runners import take_turn
 from .app.work import Lane
 from .metrics.aggregate_rows import AggregateRows
@@ -57,7 +59,8 @@ class TestKit:
     __test__ = False
 
     def __init__(self, app: App, settings: Settings | None = None, now: datetime | None = None) -> None:
-        self.emitted: list[ClickEvent] = []
+        self.emitted: list[Any] = []
+        """Each is a `ClickEvent`, or a dict as its reader would get it."""
         self.dead_letters: list[DeadLetter] = []
         self.waiting: dict[str, str] = {}
         """Why each aggregate that has raised `TryAgainLater` waits. `run` and `advance` try it again."""
@@ -65,7 +68,7 @@ class TestKit:
         self._folder = tempfile.TemporaryDirectory(prefix="clickstream-test-")
         self._settings = (settings or Settings()).replace(data_dir=Path(self._folder.name), store={"url": None})
         self._store, self._now, self._offset = Store(self._settings), now and to_ms(now, self._settings.zone), 0
-        self._projections: list[Projection] = []
+        self._projections: list[tuple[Projection, _FirstStep | None]] = []
         self._dispatchers: list[Dispatcher] = []
         self._jobs: list[Cron] = []
         for consumer in consumers_of(app):
@@ -79,7 +82,8 @@ class TestKit:
                 dispatcher := Dispatcher(self._settings, self._store, unlimited, self._clock, _Here)
             )
             if consumer.patterns:
-                self._projections.append(HandlerProjection(self._settings, self._store, dispatcher))
+                first_step = _FirstStep(self._settings, self._store, consumer, self._clock) if consumer.key else None
+                self._projections.append((HandlerProjection(self._settings, self._store, dispatcher), first_step))
                 dispatcher.claim([0])
             else:
                 self._jobs.append(Cron(self._settings, self._store, dispatcher))
@@ -105,11 +109,11 @@ class TestKit:
         self._settle([])
         return self
 
-    def state(self, handler: str, user_id: str) -> Any:
+    def state(self, handler: str, user_id: str | int | UUID) -> Any:
+        """That of a user or, if the handler has `key=`, of a key."""
+        key = key_text(user_id) or ""
         with self._store.snapshot() as connection:
-            return json.loads(
-                read_states(connection, self._generation(connection, handler), [user_id]).get(user_id, "{}")
-            )
+            return json.loads(read_states(connection, self._generation(connection, handler), [key]).get(key, "{}"))
 
     def sums(self, aggregate: str) -> dict[str, float]:
         """Each value's sum, over all time."""
@@ -180,8 +184,10 @@ class TestKit:
         start, self._offset = self._offset, self._offset + len(events)
         frame = pl.DataFrame(to_batch(list(map(to_record, events))))
         frame = frame.with_columns(partition=pl.lit(0, pl.Int32), offset=pl.int_range(start, self._offset))
-        for projection in self._projections:
-            projection.apply(frame, [Move(0, projection.positions().get(0), Position(0, "test", self._offset))])
+        end = Position(0, "test", self._offset)
+        for projection, first_step in self._projections:
+            given = first_step.passed_on(frame, end) if first_step else frame
+            projection.apply(given, [Move(0, projection.positions().get(0), end)])
             projection.tick({})
         self._backlogs = {p: pl.concat([backlog, frame], how="diagonal") for p, backlog in self._backlogs.items()}
         self._count_backlogs()
@@ -204,7 +210,8 @@ class TestKit:
             rows = sorted(connection.execute(outbox.table.delete().returning(outbox.table)), key=lambda row: row.id)
         again = []
         for row in rows:
-            event, headers = decode(row.value), dict(json.loads(row.headers))
+            headers = dict(json.loads(row.headers))
+            event = json.loads(row.value) if "content-type" in headers else decode(row.value)
             if row.topic == self._settings.dead_letter_topic:
                 name = headers["dlq-group"].removeprefix(self._settings.group(""))
                 self.dead_letters.append(DeadLetter(name, event, headers["dlq-error"], int(headers["dlq-attempts"])))
@@ -212,6 +219,18 @@ class TestKit:
                 self.emitted.append(event)
                 again += [event] if row.topic == self._settings.topic.name else []
         return again
+
+
+class _FirstStep(Repartitioner):
+    """Hands on what it would send to the handler's topic."""
+
+    def passed_on(self, events: pl.DataFrame, end: Position) -> pl.DataFrame:
+        self._sent = events.clear()
+        self.apply(events, [Move(0, self.positions().get(0), end)])
+        return self._sent
+
+    def _send(self, events: pl.DataFrame, epoch: int) -> None:
+        self._sent = events
 
 
 class _Here:

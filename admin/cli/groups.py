@@ -72,7 +72,7 @@ def resume(settings: Settings, show: Show, group: GroupName = "metrics") -> None
 
 @command(app)
 def delete(settings: Settings, show: Show, group: GroupName, yes: Yes = False) -> None:
-    """Retire an aggregate, a handler or a cron job, with its numbers, state and timers."""
+    """Retire an aggregate, a handler, a cron job or a bridge, with its numbers, state and timers."""
     from ..groups import delete_group
 
     def confirm(loss: str) -> bool:

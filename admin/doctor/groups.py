@@ -1,13 +1,18 @@
 """Checks of our consumer groups."""
 
-from ...common.times import SECOND
+import math
+from contextlib import suppress
+
+from ...common.errors import ClickstreamError
+from ...common.kafka.cluster import Cluster
+from ...common.kafka.topics import topic_config
+from ...common.times import MILLISECOND, SECOND
 from ...consumers.app.roster import describe_dropped
 from ...consumers.runtime.groups import Groups
 from ...consumers.runtime.positions import check_topic
 from ...consumers.store import Store
 from ...consumers.store.groups import read_groups
 from ..groups import troubles
-from ..topics.report import describe_topic
 from .setup import Findings, Setup
 
 
@@ -24,22 +29,41 @@ def apps(setup: Setup) -> Findings:
 def lag(setup: Setup) -> Findings:
     found = Groups(setup.settings)
     names = filter(setup.settings.owns, (*found.names, setup.settings.group("archive")))
-    ours = [name for name in names if (stored := found.standing(name).stored) and not stored.dropped]
-    for name in dict.fromkeys([setup.metrics_group, *ours]):
-        yield from _lag_of(setup, found, name)
+    names = list(dict.fromkeys([setup.metrics_group, *names]))
+    first_steps = {step for name in names for step in found.steps_of(name)[:-1]}  # Their handlers' lag has theirs.
+    for name in (name for name in names if name not in first_steps):
+        try:
+            if name == setup.metrics_group or ((stored := found.standing(name).stored) and not stored.dropped):
+                yield from _lag_of(found, name)
+        except ClickstreamError as error:
+            if not found.source_of(name).topic:  # It would be the same for the others.
+                raise
+            detail, _, remedy = str(error).partition("\n")
+            yield "failed", f"{name}: {detail}", remedy or f"If it is retired, run `clickstream groups delete {name}`."
 
 
-def _lag_of(setup: Setup, found: Groups, name: str) -> Findings:
+def _retention(cluster: Cluster) -> float:
+    """In milliseconds. A cluster may hide it, or refuse to tell."""
+    kept = cluster.settings.topic.retention // MILLISECOND
+    with suppress(ClickstreamError):
+        kept = int(topic_config(cluster, cluster.settings.topic.name).get("retention.ms", kept))
+    return kept if kept > 0 else math.inf
+
+
+def _lag_of(found: Groups, name: str) -> Findings:
     found.require_store(name)
     if stored := found.standing(name).stored:
         if stored.kind == "cron":
             return
-        check_topic(stored.positions.values(), setup.cluster.topic(setup.topics[0]), setup.settings.topic.epoch)
-    group, topic = found.describe(name), describe_topic(setup.settings)
-    share = group["lag_seconds"] * SECOND / topic["retention_ms"]
+        for step in found.steps_of(name):
+            cluster, its = found.cluster_of(step), found.standing(step).stored
+            read = cluster.settings.topic
+            check_topic(its.positions.values() if its else (), cluster.topic(read.name), read.epoch)
+    group = found.describe(name)
+    share = group["lag_seconds"] * SECOND / _retention(found.cluster_of(name))
     detail = f"{name} is {group['lag']:,} record(s) and {group['lag_seconds']:,.0f} s behind"
     is_troubled = stored and stored.trouble
-    is_unattended = stored and stored.kind in ("aggregate", "handler") and not (group["members"] or is_troubled)
+    is_unattended = stored and stored.kind not in ("metrics", "archive") and not (group["members"] or is_troubled)
     retire = f" If no app has it any more, run `clickstream groups delete {name}`." if is_unattended else ""
     more = f"Run more workers, or lengthen topic.retention.{retire}"
     if lost := sum(partition["lost"] for partition in group["partitions"]):
@@ -52,7 +76,8 @@ def _lag_of(setup: Setup, found: Groups, name: str) -> Findings:
     elif is_troubled:
         yield "warning", f"{detail}, and stands still.", "The check `apps` says why."
     elif not group["members"]:
-        yield "warning", f"{detail}, and has no worker.", f"Start one, with `clickstream work` or `up`.{retire}"
+        command = "bridge" if stored and stored.kind == "bridge" else "work"
+        yield "warning", f"{detail}, and has no worker.", f"Start one, with `clickstream {command}` or `up`.{retire}"
     else:
         yield "ok", f"{detail}."
     if group["replaying"]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...common.errors import ClickstreamError, WrongChoice
+from ...common.kafka.cluster import Cluster
 from ...common.kafka.groups import Place
 from ...common.kafka.reading import first_records
 from ...common.settings import Settings
@@ -19,7 +20,7 @@ from ...consumers.runtime.groups import Groups, OurGroup
 from ...consumers.runtime.positions import check_topic
 from ...consumers.store import Store
 from ...consumers.store.generations import read_generation
-from ...consumers.store.groups import read_groups
+from ...consumers.store.groups import COUNTING, read_groups
 from ...consumers.store.offsets import ranges_read
 from ...schemas import UnreadableRecord
 from ...schemas.registry.client import open_registry
@@ -48,7 +49,7 @@ class Target:
             raise WrongChoice(f"give exactly one of {', '.join('--' + name.replace('_', '-') for name in vars(self))}")
 
     def offsets(
-        self, groups: Groups, topic: str, held: Mapping[int, range], current: Mapping[Place, int]
+        self, cluster: Cluster, topic: str, held: Mapping[int, range], current: Mapping[Place, int]
     ) -> dict[int, int]:
         """For the targets that name no offsets of their own, and before clamping."""
         if self.to_offset is not None:
@@ -61,9 +62,9 @@ class Target:
                 )
             return {partition: current[topic, partition] + self.shift_by for partition in held}
         if self.to_datetime is not None:
-            return groups.cluster.offsets_at(topic, held, to_ms(self.to_datetime, groups.settings.zone))
+            return cluster.offsets_at(topic, held, to_ms(self.to_datetime, cluster.settings.zone))
         if self.by_duration is not None:
-            return groups.cluster.offsets_at(topic, held, now_ms() - self.by_duration // MILLISECOND)
+            return cluster.offsets_at(topic, held, now_ms() - self.by_duration // MILLISECOND)
         return {partition: span.start if self.to_earliest else span.stop for partition, span in held.items()}
 
 
@@ -84,6 +85,8 @@ class Plan(NamedTuple):
     replay: bool = False
     """Going back would count events twice, so the numbers are rebuilt instead."""
     replay_from: datetime | None = None
+    first_step: str | None = None
+    """For a handler with a key, the group that the steps move. The handler itself passes over what its topic holds."""
 
     @property
     def offsets(self) -> dict[Place, int]:
@@ -97,15 +100,18 @@ def plan_reset(
     groups = Groups(settings)
     group = groups.find(group)
     groups.require_store(group)
+    if (first := groups.steps_of(group)[0]) != group and topic != groups.source_of(group).topic:
+        return _through_first_step(groups, group, plan_reset(settings, first, target, topic), partitions)
     current, stored, _ = groups.standing(group)
-    find_topic = cache(groups.cluster.topic)
+    cluster = groups.cluster_of(group)
+    find_topic, its_topic = cache(cluster.topic), cluster.settings.topic.name
     if stored or group == settings.group("metrics"):
         _check_ours(groups, group, stored)
 
     def check(name: str, partition: int) -> None:
         last = find_topic(name).partitions[-1]
-        if stored and name != settings.topic.name:
-            raise ClickstreamError(f"{group} does not read {name}. Did you mean {settings.topic.name!r}?")
+        if stored and name != its_topic:
+            raise ClickstreamError(f"{group} does not read {name}. Did you mean {its_topic!r}?")
         if not 0 <= partition <= last:
             raise ClickstreamError(f"{name} has no partition {partition}. Its partitions are 0 to {last}.")
 
@@ -113,20 +119,20 @@ def plan_reset(
     if target.from_file:
         given = read_plan(target.from_file, check)
     elif target.to_group is not None:
-        given = groups.standing(groups.find(target.to_group)).offsets
-    read = {name for name, _ in (given if target.from_file else current) or ()} or {settings.topic.name}
+        given = groups.standing(groups.steps_of(groups.find(target.to_group))[0]).offsets
+    read = {name for name, _ in (given if target.from_file else current) or ()} or {its_topic}
     steps = []
     for name in [topic] if topic else sorted(read):
         chosen = sorted(set(find_topic(name).partitions if partitions is None else partitions))
         for partition in chosen:
             check(name, partition)
-        held = groups.cluster.held(name, [p for p in chosen if given is None or (name, p) in given])
-        wanted = target.offsets(groups, name, held, current) if given is None else {p: given[name, p] for p in held}
+        held = cluster.held(name, [p for p in chosen if given is None or (name, p) in given])
+        wanted = target.offsets(cluster, name, held, current) if given is None else {p: given[name, p] for p in held}
         steps += _steps(name, held, wanted, current, starts_at_first=bool(stored))
     if not steps:
         raise ClickstreamError(f"{target.from_file or target.to_group} has no offset for these partitions.")
     plan = Plan(group, steps, stored)
-    if stored and stored.kind != "handler" and any(step.reread for step in steps):
+    if stored and stored.kind in (*COUNTING, "archive") and any(step.reread for step in steps):
         if stored.generation is None:
             raise ClickstreamError(
                 "The archive holds those records already, and its offsets only move forward.\n"
@@ -136,6 +142,20 @@ def plan_reset(
     return plan
 
 
+def _through_first_step(groups: Groups, handler: str, plan: Plan, partitions: Collection[int] | None) -> Plan:
+    """So that a handler with a key is moved in the pipeline's topic, like any other."""
+    stored, own = groups.standing(handler).stored, groups.source_of(handler).topic
+    _check_ours(groups, handler, stored)
+    if partitions is not None:
+        raise ClickstreamError(
+            f"Each partition of {handler} has events of all the pipeline's partitions, so it is moved as a whole.\n"
+            f"Leave out --partitions, or move it in its own topic, with --topic {own}."
+        )
+    if waiting := sum(row["lag"] for row in groups.describe(handler)["partitions"] if row["topic"] == own):
+        log.warning("Of the %d event(s) that wait in %s, those before the new offsets are skipped too.", waiting, own)
+    return plan._replace(group=handler, stored=stored, first_step=plan.group)
+
+
 def _check_ours(groups: Groups, group: str, stored: OurGroup | None) -> None:
     if stored is None:
         raise ClickstreamError(f"This store has no offsets of {group}. Set store.url as its workers have it.")
@@ -143,8 +163,8 @@ def _check_ours(groups: Groups, group: str, stored: OurGroup | None) -> None:
         raise ClickstreamError(f"{group} is a cron job, which has no offsets.")
     if not groups.settings.owns(group):
         raise ClickstreamError(f"{group} is counted under other settings. Give those, with --config.")
-    topic = groups.cluster.topic(groups.settings.topic.name)
-    check_topic(stored.positions.values(), topic, groups.settings.topic.epoch)
+    cluster = groups.cluster_of(group)
+    check_topic(stored.positions.values(), cluster.topic(cluster.settings.topic.name), cluster.settings.topic.epoch)
 
 
 def _steps(

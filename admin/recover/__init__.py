@@ -1,34 +1,37 @@
 """Finding what is lost or damaged, and mending it."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from ...common.errors import ClickstreamError
 from ...consumers.runtime.positions import Conflict
+from ...consumers.runtime.sources import PIPELINE
 from . import archive, lost_tail, new_topic, spool, store, uncounted
 from .damage import Damage
 from .job import Job
 
 log = logging.getLogger(__name__)
 
-# Each may need those before it to have been mended.
-_FINDERS: dict[str, Callable[[Job], Iterator[Damage]]] = {
-    "the store": store.find,
-    "the archive": lambda job: archive.find(job.settings),
-    "the topic": new_topic.find,
-    "the topic's last records": lost_tail.find,
-    "the numbers": uncounted.find,
-    "the spool": lambda job: spool.find(job.settings),
-}
+
+def _finders(job: Job) -> Iterator[tuple[str, Iterator[Damage]]]:
+    """Each may need those before it to have been mended."""
+    yield "the store", store.find(job)
+    yield "the archive", archive.find(job.settings)
+    for source in (PIPELINE, *job.other_sources()):
+        topic = f"the topic {source}" if source.topic else "the topic"
+        yield topic, new_topic.find(job, source)
+        yield f"{topic}'s last records", lost_tail.find(job, source)
+    yield "the numbers", uncounted.find(job)
+    yield "the spool", spool.find(job.settings)
 
 
 def recover(job: Job, *, execute: bool = False) -> dict[str, Any]:
     """The document that `clickstream recover --json` prints. What cannot be mended holds up nothing else."""
     damages, unchecked = [], {}
-    for what, find in _FINDERS.items():
+    for what, found in _finders(job):
         try:
-            for damage in find(job):
+            for damage in found:
                 outcome = _mend(damage, job) if execute else {"mended": False, "error": None}
                 damages.append({name: getattr(damage, name) for name in ("part", "found", "lost", "plan")} | outcome)
         except ClickstreamError as error:

@@ -21,6 +21,7 @@ from ...consumers.archive.table import Archive
 from ...consumers.archive.tails import set_tails_apart
 from ...consumers.runtime.marks import changed_beneath, leader_of, mark_of, marks_before, time_of
 from ...consumers.runtime.positions import Move, OffsetRange
+from ...consumers.runtime.sources import Source
 from ...consumers.store import Store
 from ...consumers.store.groups import read_groups
 from ...consumers.store.offsets import add_gaps, make_moves, read_gaps
@@ -53,18 +54,17 @@ class _Share(NamedTuple):
         yield OffsetRange(epoch, span.partition, max(span.start - cut, 0), span.end - cut)
 
 
-def find(job: Job) -> Iterator[Damage]:
-    settings, cluster = job.settings, Cluster(job.settings)
+def find(job: Job, source: Source) -> Iterator[Damage]:
+    cluster = Cluster(settings := source.settings(job.settings))
     try:
         topic = cluster.topic(settings.topic.name)
     except UnknownTopic:
         return
-    readers = [reader for reader in job.readers() if reader.topic_id == topic.id]
+    readers = [reader for reader in job.readers(source) if reader.topic_id == topic.id]
     held, cuts, changed = cluster.held(topic.name, topic.partitions), dict[int, int](), list[list[int]]()
     for reader in readers:
-        changed.append(
-            changed_beneath(reader.offsets, reader.marks, marks_before(settings, reader.offsets, held), held)
-        )
+        found = marks_before(settings, reader.offsets, held)
+        changed.append(changed_beneath(reader.offsets, reader.marks, found, held, source.is_ours(job.settings)))
         for p in changed[-1]:
             cut = cut_at(cluster, p, range(held[p].start, min(reader.offsets[p], held[p].stop)), reader.marks.get(p))
             if cut == reader.offsets[p]:  # No record is newer, so any of them may be another.
@@ -86,7 +86,7 @@ def find(job: Job) -> Iterator[Damage]:
         "kafka",
         f"Kafka has lost records of {topic.name} that were already read: {where}.",
         f"Keep what was made of them, and take {names} back to those offsets, to read what is there now.{more}",
-        partial(_mend, settings, shares, lengths),
+        partial(_mend, job.settings, source, shares, lengths),
         lost,
     )
 
@@ -113,14 +113,14 @@ def cut_at(cluster: Cluster, partition: int, read: range, mark: int | None) -> i
     return cut if is_overtaken else by_time
 
 
-def _mend(settings: Settings, shares: Sequence[_Share], lengths: Mapping[int, int]) -> None:
+def _mend(settings: Settings, source: Source, shares: Sequence[_Share], lengths: Mapping[int, int]) -> None:
     """The store comes last, so an epoch that only the archive has is that of an attempt that was interrupted."""
     table, contents = open_with_contents(Archive(settings))
-    in_archive = min([0, *(epoch for epoch, ends in contents.ends.items() if ends)])
+    in_archive = min([0, *(epoch for epoch, ends in contents.ends.items() if ends and not source.topic)])
     archived = next((share for share in shares if share.reader.kind == "archive"), None)
     with Store(settings) as store:
         with store.snapshot() as connection:
-            groups = [group for name, group in read_groups(connection).items() if settings.owns(name)]
+            groups = [g for g in read_groups(connection).values() if settings.owns(g.name) and g.source == source]
             in_store = min([0, *(gap.epoch for group in groups for gap in read_gaps(connection, group.generation))])
         is_begun = in_archive < in_store and not (archived and archived.read)
         epoch = in_archive if is_begun else min(in_archive, in_store) - 1

@@ -1,14 +1,17 @@
-"""The topic is gone, or was made again. Every group goes on at the start of the new one, in one new epoch."""
+"""A topic is gone, or was made again. Its groups go on at the start of the new one, in one new epoch."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 import polars as pl
 
+from ...common.errors import ClickstreamError
 from ...common.kafka.cluster import Cluster, Topic, UnknownTopic
 from ...common.settings import Settings
+from ...consumers.app.keyed import make_keyed_topic
 from ...consumers.archive.projection import archive_projection
 from ...consumers.runtime.positions import Move, Position, check_topic
+from ...consumers.runtime.sources import Source
 from ...consumers.store import Store
 from ...consumers.store.offsets import make_moves, read_positions
 from ...consumers.store.renaming import begin_renaming, shift_epochs
@@ -18,16 +21,20 @@ from .job import Job, Reader
 from .losses import losses
 
 
-def find(job: Job) -> Iterator[Damage]:
-    settings = job.settings
-    if not (readers := job.readers()):
+def find(job: Job, source: Source) -> Iterator[Damage]:
+    settings, its = job.settings, source.settings(job.settings)
+    if not (readers := job.readers(source)):
         return
-    if not (topic := _topic(settings)).id:
-        found = f"Kafka at {Cluster(settings).address} has no topic {topic.name}, which has been read before."
-        plan = "If that is the right cluster, make the topic again, empty."
-        yield Damage("kafka", found, plan, partial(create_topics, settings))
-        topic = _topic(settings)
-    epoch = _epoch(settings, readers, topic)
+    if not (topic := _topic(its)).id:
+        found = f"Kafka at {Cluster(its).address} has no topic {topic.name}, which has been read before."
+        if not source.is_ours(settings):
+            plan = f"Have its owners make it again, or run `clickstream groups delete {readers[0].name}`."
+            yield Damage("kafka", found, plan, partial(_refuse, f"{topic.name} is not ours to make. {plan}"))
+            return
+        make = partial(make_keyed_topic, settings, topic.name) if source.topic else partial(create_topics, settings)
+        yield Damage("kafka", found, "If that is the right cluster, make the topic again, empty.", make)
+        topic = _topic(its)
+    epoch = _epoch(its, readers, topic)
     if not (astray := [reader for reader in readers if (reader.epoch, reader.topic_id) != (epoch, topic.id)]):
         return
     names, mend = ", ".join(reader.name for reader in astray), partial(_mend, settings, astray, topic, epoch)
@@ -45,6 +52,10 @@ def find(job: Job) -> Iterator[Damage]:
         mend,
         lost,
     )
+
+
+def _refuse(why: str) -> None:
+    raise ClickstreamError(why)
 
 
 def _topic(settings: Settings) -> Topic:

@@ -18,6 +18,7 @@ from ...common.errors import ClickstreamError
 from ...common.settings import Settings
 from ...consumers.store import Store, tables
 from ...consumers.store.counter_pieces import is_sound
+from ...consumers.store.groups import COUNTING
 from .damage import Damage
 from .job import Job
 
@@ -156,7 +157,7 @@ def _drop_what_does_not_hold(connection: sa.Connection, broken: Collection[str])
     connection.execute(generations.delete().where(~sa.exists().where(used)))
     sound = sa.select(generations.c.id)
     if _holds_numbers(broken):
-        sound = sa.select(groups.c.generation).where(groups.c.kind.in_(["handler", "cron"]))
+        sound = sa.select(groups.c.generation).where(groups.c.kind.not_in(COUNTING))
         connection.execute(generations.update().values(frozen_before=None, frozen_at=None, outdated_before=None))
     for table in tables.metadata.tables.values():
         if "generation" in table.c and table is not groups:

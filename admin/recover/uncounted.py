@@ -17,9 +17,10 @@ from ...consumers.archive.table import Archive
 from ...consumers.metrics.definition import Definition
 from ...consumers.runtime.groups import Groups
 from ...consumers.runtime.positions import Move, OffsetRange, Position
+from ...consumers.runtime.sources import PIPELINE, Source, first_step_name, keyed_topic
 from ...consumers.store import ID_PREFIX, Store
 from ...consumers.store.generations import read_generation
-from ...consumers.store.groups import Group, begin_group, lock_group, read_groups
+from ...consumers.store.groups import COUNTING, Group, begin_group, lock_group, read_groups
 from ...consumers.store.offsets import make_moves, read_gaps, read_positions, replace_gaps
 from ..replay import replay
 from ..replay.history import History, earliest_day
@@ -36,13 +37,10 @@ def find(job: Job) -> Iterator[Damage]:
         groups = {name: g for name, g in (read_groups(connection) if store.id else {}).items() if settings.owns(name)}
         left_at = {name: _left_at(connection, group.generation) for name, group in groups.items()}
         freezes = {name: read_generation(connection, group.generation).freeze for name, group in groups.items()}
-    kinds = {settings.group("metrics"): "metrics"} | {name: group.kind for name, group in groups.items()}
-    for each in consumers_of(job.app) if job.app else ():
-        kinds[settings.group(each.name)] = "aggregate" if isinstance(each, Aggregate) else each.kind
-    for name, kind in kinds.items():
-        if name not in readers:
-            yield from _unknown(job, name, kind, contents)
-        elif kind in ("metrics", "aggregate"):
+    for name, (kind, source) in (dict(_declared(job)) | {n: (g.kind, g.source) for n, g in groups.items()}).items():
+        if name not in readers and not (source.topic and left_at.get(name)):
+            yield from _unknown(job, name, kind, source, contents)
+        elif kind in COUNTING:
             unread = _unread(contents, left_at[name], readers[name].epoch, from_the_first=kind == "metrics")
             if count := sum(
                 span.end - span.start - sum(g.end - g.start for g in contents.lacking([span])) for span in unread
@@ -51,6 +49,21 @@ def find(job: Job) -> Iterator[Damage]:
                 since = f" from {from_ms(freeze.before, settings.zone):%Y-%m-%d}" if (freeze := freezes[name]) else ""
                 plan = f"Replay {name}{since} under today's settings, unless that would lose other records."
                 yield Damage("store", found, plan + _needs_app(job, kind), partial(_count, job, groups[name], unread))
+
+
+def _declared(job: Job) -> Iterator[tuple[str, tuple[str, Source]]]:
+    """The groups that the settings and the app have, each with its kind and its source."""
+    settings = job.settings
+    yield settings.group("metrics"), ("metrics", PIPELINE)
+    for each in consumers_of(job.app) if job.app else ():
+        name = settings.group(each.name)
+        if isinstance(each, Aggregate):
+            yield name, ("aggregate", PIPELINE)
+        elif each.key:
+            yield first_step_name(name), ("repartition", PIPELINE)
+            yield name, (each.kind, Source(keyed_topic(name)))
+        else:
+            yield name, (each.kind, PIPELINE)
 
 
 def _left_at(connection: sa.Connection, generation: int) -> dict[tuple[int, int], int]:
@@ -72,19 +85,21 @@ def _unread(
     ]
 
 
-def _unknown(job: Job, name: str, kind: str, contents: Contents) -> Iterator[Damage]:
+def _unknown(job: Job, name: str, kind: str, source: Source, contents: Contents) -> Iterator[Damage]:
     """For a group that has no position in this store."""
-    cluster, topic = Cluster(job.settings), job.settings.topic.name
     if kind == "cron":
         return
+    cluster = Cluster(source.settings(job.settings))
+    topic = cluster.settings.topic.name
     ours = (at for at in committed_offsets(cluster, name) if (at.metadata or "").startswith(ID_PREFIX))
     mirrored = {at.partition: at.offset for at in ours if at.topic == topic}
-    if kind == "handler":
+    if kind not in COUNTING:
         if mirrored:
             found = f"The store has no offsets of {name}, though it has run before."
             plan = "Have it go on from the offsets that it last told Kafka."
             lost = "Whatever the store lacks of its users' state, its timers and its waiting events."
-            yield Damage("store", found, plan, partial(_go_on, job, name, mirrored), lost)
+            mend = partial(_go_on, job, name, kind, source, mirrored)
+            yield Damage("store", found, plan, mend, lost) if kind == "handler" else Damage("store", found, plan, mend)
     elif mirrored or _has_more_than_kafka(cluster, contents):
         found = f"The store has no numbers of {name}, though the pipeline has run before."
         plan = "If store.url is right, count them again from the archive and Kafka."
@@ -129,26 +144,26 @@ def _count_all(job: Job, name: str, kind: str, mirrored: Mapping[int, int]) -> N
     if _needs_app(job, kind):
         raise ClickstreamError(f"To count {name} again, add --app MODULE:APP.")
     with Store(job.settings) as store:
-        _take_over(job, name, store, mirrored)
+        _take_over(Cluster(job.settings), name, store, mirrored)
         with store.transaction() as connection:
             begin_group(connection, name, kind, Definition.of(job.settings).model_dump_json())
     replay(job.settings, job.stop, group=name, app=job.app, progress=job.progress, skip_lost=True)
 
 
-def _go_on(job: Job, name: str, mirrored: Mapping[int, int]) -> None:
-    groups = Groups(job.settings)
-    topic = groups.cluster.topic(job.settings.topic.name)
-    start = Position(groups.epoch(topic, ()), topic.id, 0)
+def _go_on(job: Job, name: str, kind: str, source: Source, mirrored: Mapping[int, int]) -> None:
+    cluster = Cluster(source.settings(job.settings))
+    topic = cluster.topic(cluster.settings.topic.name)
+    start = Position(Groups(job.settings).epoch(topic, (), source), topic.id, 0)
     with Store(job.settings) as store:
-        _take_over(job, name, store, mirrored)
+        _take_over(cluster, name, store, mirrored)
         with store.transaction() as connection:
-            generation = begin_group(connection, name, "handler", "{}").generation
+            generation = begin_group(connection, name, kind, "{}", source).generation
             make_moves(connection, generation, [Move(p, None, start._replace(offset=at)) for p, at in mirrored.items()])
 
 
-def _take_over(job: Job, name: str, store: Store, mirrored: Mapping[int, int]) -> None:
+def _take_over(cluster: Cluster, name: str, store: Store, mirrored: Mapping[int, int]) -> None:
     """Tell Kafka that the group's offsets are in this store now."""
-    cluster, topic = Cluster(job.settings), job.settings.topic.name
+    topic = cluster.settings.topic.name
     if members_of(cluster, name)[1]:
         raise ClickstreamError(f"{name} has running workers. Stop them, or set store.url as they have it.")
     if mirrored:

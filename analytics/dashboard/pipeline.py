@@ -76,7 +76,7 @@ class Pipeline:
         if time.monotonic() >= self._groups_expire:
             groups = Groups(self._settings)
             # Only ours: a shared cluster can have thousands.
-            found = [groups.describe(name) for name in groups.names if self._settings.owns(name)]
+            found = [groups.listed(name) for name in groups.names if self._settings.owns(name)]
             self._groups = [
                 {name: row[name] for name in _OF_A_GROUP} | {"members": len(row["members"])} for row in found
             ]
@@ -148,7 +148,10 @@ class Pipeline:
         return row | {"event": event.model_dump(mode="json", by_alias=True, exclude_none=True), "error": None}
 
     def _letter(self, message: Message) -> Answer | None:
-        entry, value = read_entry(message, self._settings.topic.name), (message.value() or b"")[:500]
+        entry, value = (
+            read_entry(message, self._settings.topic.name, self._settings.owns),
+            (message.value() or b"")[:500],
+        )
         place = message.partition(), message.offset()
         return entry and {"entry": entry, "place": place, "value": value.decode(errors="replace")}
 

@@ -4,10 +4,12 @@ import inspect
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from typing import Any, Literal, TypeVar
+from uuid import UUID
 
 from pydantic import ValidationError
 
 from ...common.errors import ClickstreamError, suggest
+from ...schemas.event import ClickEvent
 from ...schemas.rules import Origin
 from .declarations import Aggregate, Handler, Span
 from .events import Patterns
@@ -42,6 +44,7 @@ class App:
         self,
         *patterns: str | Sequence[str],
         name: str | None = None,
+        key: Callable[[ClickEvent], str | int | UUID | None] | None = None,
         attempts: int = 5,
         backoff: Span = "1s",
         max_backoff: Span = "5m",
@@ -56,8 +59,15 @@ class App:
         user_backlog: int = 1000,
         backlog: int = 10_000,
     ) -> Callable[[Function], Function]:
-        """Call the function, plain or async, with each event and a `Context`: one user's in order, with retries."""
-        options = {key: value for key, value in locals().items() if key in Handler.model_fields and key != "name"}
+        """Call the function, plain or async, with each event and a `Context`: one user's in order, with retries.
+
+        With `key`, order, state and timers go by what that gives for each event, and not by the user.
+        """
+        options = {each: value for each, value in locals().items() if each in Handler.model_fields and each != "name"}
+        if key is not None:
+            _check_function(key, ("event",), "key")
+            if inspect.isgeneratorfunction(key):
+                raise ClickstreamError("key cannot yield: it returns one key.")
         if fallback is not None:
             _check_function(fallback, ("event", "ctx"))
         return self._declare(Handler, ("event", "ctx"), name, **options | {"patterns": Patterns(patterns)})
@@ -105,8 +115,8 @@ def consumers_of(app: App, only: Collection[str] = ()) -> list[Aggregate | Handl
     return [consumer for name, consumer in declared.items() if not only or name in only]
 
 
-def _check_function(function: Callable[..., Any], parameters: tuple[str, ...]) -> None:
-    name = getattr(function, "__name__", "The function")
+def _check_function(function: Callable[..., Any], parameters: tuple[str, ...], name: str | None = None) -> None:
+    name = name or getattr(function, "__name__", "The function")
     try:
         inspect.signature(function).bind(*parameters)
     except (TypeError, ValueError):

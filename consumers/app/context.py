@@ -14,13 +14,16 @@ from ...common.text import repair
 from ...common.times import from_ms
 from ...producers.client.sender import record_of
 from ...schemas.event import ClickEvent
-from ...schemas.wire.records import KafkaRecord
+from ...schemas.values import MAX_EVENT_BYTES
+from ...schemas.wire.records import KafkaRecord, event_headers
 from .declarations import Span, milliseconds
 from .events import EVENT_ID, SITE, USER_ID, event_of, row_of
 from .work import Work
 
 MAX_STATE_BYTES = 64 << 10
 _MOST_EFFECTS = 1000
+_JSON_HEADERS = [("content-type", "application/json")]
+_ANY_EVENT = ClickEvent(user_id="anyone")
 _UNREAD: Any = object()
 _INHERITED = ("user_id", "anonymous_id", "site", "origin")
 
@@ -30,6 +33,7 @@ class Names:
     handler: str
     group: str
     topic: str
+    dead_letters: str
 
 
 @dataclass(slots=True)
@@ -63,8 +67,13 @@ class Context:
         self._now, self._deadline = now, deadline
 
     @property
+    def key(self) -> str:
+        """What order, state and timers go by: the text of the handler's `key=`, or else the user's id."""
+        return self._work.lane_key
+
+    @property
     def state(self) -> Any:
-        """This user's JSON, at first an empty dict. Change it in place or assign to it."""
+        """This key's JSON, at first an empty dict. Change it in place or assign to it."""
         if self._effects.state is _UNREAD:
             self._effects.state = json.loads(self._state) if self._state else {}
         return self._effects.state
@@ -104,11 +113,14 @@ class Context:
         """Seconds until the attempt times out."""
         return max(self._deadline - time.monotonic(), 0)
 
-    def emit(self, event: ClickEvent, topic: str | None = None) -> None:
-        """Publish an event. By default it has a stable id, and this one's time, correlation id, site and origin."""
+    def emit(self, event: ClickEvent | dict[str, Any], topic: str | None = None) -> None:
+        """Publish an event. By default it has a stable id, and this one's time, correlation id, site and origin.
+
+        A dict goes to another `topic` as plain JSON, under `ctx.key`, with a stable id in its `event-id` header.
+        """
         records, cause = self._effects.records, event_of(self._work.row)
-        if not isinstance(event, ClickEvent):
-            raise TypeError(f"ctx.emit takes a ClickEvent, not {type(event).__name__}")
+        if not isinstance(event, ClickEvent | dict):
+            raise TypeError(f"ctx.emit takes a ClickEvent or a dict, not {type(event).__name__}")
         if len(records) >= _MOST_EFFECTS:
             raise ValueError(f"one attempt can emit at most {_MOST_EFFECTS:,} events")
         defaults = {
@@ -117,6 +129,10 @@ class Context:
             "source": self._names.handler,
             **{"site": cause.site, "origin": cause.origin, "timestamp": cause.timestamp, "received_at": self.now},
         }
+        if isinstance(event, dict):
+            headers = [*event_headers(defaults["source"], defaults["correlation_id"]), *_JSON_HEADERS]
+            where, id_header = self._other_topic(topic), ("event-id", defaults["event_id"])
+            return records.append(KafkaRecord(where, self.key.encode(), _json_of(event), [*headers, id_header]))
         unset = {name: value for name, value in defaults.items() if name not in event.model_fields_set}
         if event.event_id == cause.event_id and topic in (None, self._names.topic):
             unset["event_id"] = defaults["event_id"]  # A changed copy would be taken for a duplicate.
@@ -125,7 +141,7 @@ class Context:
     def schedule(
         self, name: str, *, after: Span, priority: int = 0, properties: Mapping[str, Any] | None = None
     ) -> None:
-        """Call this handler later for this user, with an event of type `name`. It replaces a timer of that name.
+        """Call this handler later for this key, with an event of type `name`. It replaces a timer of that name.
 
         Among timers that are due, a higher `priority` goes first.
         """
@@ -143,11 +159,21 @@ class Context:
             **{name: getattr(cause, name) for name in _INHERITED},
         )
         record_of(event)  # Refuses one that is too large.
-        self._effects.timers[name] = Work(row_of(event), work.epoch, work.partition, work.offset, name, priority, due)
+        position = work.epoch, work.partition, work.offset
+        self._effects.timers[name] = Work(row_of(event), *position, name, priority, due, own_key=work.own_key)
 
     def cancel(self, name: str) -> None:
-        """Cancel this user's timer of that name, if there is one."""
+        """Cancel this key's timer of that name, if there is one."""
         self._effects.timers[self._timer_name(name)] = None
+
+    def _other_topic(self, topic: str | None) -> str:
+        if topic is None or topic in (self._names.topic, self._names.dead_letters):
+            raise ValueError(
+                'ctx.emit needs another topic than the pipeline\'s for a dict, as in topic="alerts". '
+                "To emit an event, give it a ClickEvent"
+            )
+        record_of(_ANY_EVENT, topic)  # Refuses a name that Kafka would.
+        return topic
 
     def _timer_name(self, name: str) -> str:
         if not isinstance(name, str) or not 0 < len(name) <= 200 or repair(name) != name:
@@ -155,6 +181,16 @@ class Context:
         if len(self._effects.timers) >= _MOST_EFFECTS:
             raise ValueError(f"one attempt can set or cancel at most {_MOST_EFFECTS:,} timers")
         return name
+
+
+def _json_of(document: dict[str, Any]) -> bytes:
+    try:
+        text = json.dumps(document, allow_nan=False, ensure_ascii=False, separators=(",", ":")).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"the dict given to ctx.emit is not JSON: {error}") from None
+    if len(text) > MAX_EVENT_BYTES:
+        raise ValueError(f"the dict given to ctx.emit has {len(text):,} bytes, and the limit is {MAX_EVENT_BYTES:,}")
+    return text
 
 
 def _uuid(*parts: str) -> str:

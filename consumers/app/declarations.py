@@ -104,6 +104,7 @@ class Handler(_Declared):
     """A cron job is one with no patterns, and a timer that sets itself again."""
 
     patterns: Patterns | None = None
+    key: Callable[..., Any] | None = None
     schedule: str | None = None
     every: Milliseconds | None = None
     fallback: Callable[..., Any] | None = None
@@ -137,6 +138,9 @@ class Handler(_Declared):
     @property
     def kind(self) -> str:
         return "handler" if self.patterns else "cron"
+
+    def start_in(self, zone: tzinfo) -> Literal["end", "beginning"] | int:
+        return to_ms(self.start, zone) if isinstance(self.start, datetime) else self.start
 
     def next_run(self, after: int, zone: tzinfo) -> int:
         if self.every:

@@ -14,6 +14,7 @@ from ...common.times import MILLISECOND, SECOND, now_ms
 from ...schemas.wire.envelope import RETENTION
 from ..runtime import instruments
 from ..runtime.positions import Conflict
+from ..runtime.sources import PIPELINE, Source, keyed_topic
 from ..store import Store
 from ..store import pending_work as stored
 from ..store.groups import begin_group, lock_group, report_trouble
@@ -52,9 +53,10 @@ class Dispatcher:
     ) -> None:
         self.group, self.held = settings.group(handler.name), set[int]()
         self._settings, self._store, self._handler, self._clock = settings, store, handler, clock
+        self.source = Source(keyed_topic(self.group)) if handler.key else PIPELINE
         with store.transaction() as connection:
-            self.generation = begin_group(connection, self.group, handler.kind, "{}").generation
-        names = Names(handler.name, self.group, settings.topic.name)
+            self.generation = begin_group(connection, self.group, handler.kind, "{}", self.source).generation
+        names = Names(handler.name, self.group, settings.topic.name, settings.dead_letter_topic)
         self.attempts = Attempts(handler, names, clock, isolation or Isolation())
         self._runner = runner(self.attempts)
         self.lanes = Lanes(self.attempts, self._runner)

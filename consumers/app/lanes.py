@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import count
 
 from .attempts import Attempts, Outcome
-from .events import USER_ID
 from .protection import PROBE_AFTER
 from .runners import Runner
 from .work import Lane, Work
@@ -38,7 +37,7 @@ class Lanes:
         self._most_waiting = max(min(attempts.handler.user_backlog, attempts.handler.backlog // 2), 1)
 
     def add(self, works: Sequence[Work], states_of: Callable[[set[str]], Mapping[str, str]]) -> None:
-        keys, fresh = [(work.partition, work.row[USER_ID]) for work in works], []
+        keys, fresh = [(work.partition, work.lane_key) for work in works], []
         states = states_of({key[1] for key in keys if key not in self._lanes})
         for key, work in zip(keys, works, strict=True):
             if (lane := self._lanes.get(key)) is None:

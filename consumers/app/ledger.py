@@ -11,6 +11,7 @@ from ...producers import outbox
 from ...schemas.wire.records import KafkaRecord
 from ..runtime import instruments
 from ..runtime.dead_letters import failure_record
+from ..runtime.sources import keyed_topic
 from ..store.pending_work import FAILED, SCHEDULED, WAITING, write_states, write_work
 from .attempts import Outcome
 from .events import EVENT_ID, event_of
@@ -72,9 +73,8 @@ class Ledger:
         work.is_done, work.due = True, now
         self._work[key] = work.to_stored(key, FAILED)
         position, event = (work.epoch, work.partition, work.offset), event_of(work.row)
-        self._records.append(
-            failure_record(self._settings, self._group, event, position, reason, work.error or "", work.attempts, key)
-        )
+        failure = reason, work.error or "", work.attempts, key, work.own_key and keyed_topic(self._group)
+        self._records.append(failure_record(self._settings, self._group, event, position, *failure))
         self._dead[reason] += 1
         self._errors[reason] = work.error
 

@@ -44,6 +44,13 @@ class Work:
     """Only the fallback is left."""
     is_done: bool = False
     doubt: Doubt = Doubt.NONE
+    own_key: str | None = None
+    """What the handler's `key=` gave."""
+
+    @property
+    def lane_key(self) -> str:
+        """What its order, state and timers go by."""
+        return self.own_key or self.row[USER_ID]
 
     def watch(self) -> None:
         self.doubt = max(self.doubt, Doubt.WATCHED)
@@ -54,11 +61,11 @@ class Work:
             return self.stored_as[0]
         if self.timer is None:
             return f"{self.epoch}-{self.partition}-{self.offset}"
-        return timer_key(self.row[USER_ID], self.timer)
+        return timer_key(self.lane_key, self.timer)
 
     def to_stored(self, key: str, status: str) -> dict[str, Any]:
         event = {"format": VERSION, "event": dict(zip(FIELDS, self.row, strict=False))}
-        event |= {"is_given_up": self.is_given_up and not self.is_done, "doubt": self.doubt}
+        event |= {"is_given_up": self.is_given_up and not self.is_done, "doubt": self.doubt, "key": self.own_key}
         stored = {name: getattr(self, name) for name in _STORED}
         return stored | {"key": key, "status": status, "log_offset": self.offset, "data": json.dumps(event)}
 
@@ -77,6 +84,7 @@ class Work:
             stored_as=(stored.key, stored.status),
             is_given_up=data["is_given_up"],
             doubt=Doubt(data.get("doubt", 0)),
+            own_key=data.get("key"),
             **fields,
         )
 
@@ -94,6 +102,7 @@ class Lane:
     """While it `is_out`, one runner takes from its left and changes its state. The dispatcher only uses its right."""
 
     user: str
+    """Or the key, for a handler that has its own."""
     partition: int
     state: str | None
     works: deque[Work] = field(default_factory=deque)

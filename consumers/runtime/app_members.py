@@ -18,13 +18,16 @@ from ..app.declarations import Aggregate, Handler
 from ..app.dispatcher import Dispatcher
 from ..app.handlers import HandlerProjection
 from ..app.isolation import Isolation
+from ..app.keyed import KeyedProjection
 from ..app.loading import app_name, load_app
+from ..app.repartition import Repartitioner
 from ..app.roster import record_app, review_groups
 from ..store import Store
 from ..store.groups import report_trouble
 from ..store.pending_work import has_work_due
 from .loops import Loops
 from .members import end_offsets, has_drained, run_member
+from .projection import Projection
 
 
 def work_app(
@@ -44,7 +47,8 @@ def work_app(
     health, ends, isolation = Health(), end_offsets(settings), Isolation()
     with serving(health, settings.worker.host, settings.worker.port):
         # Each consumer's thread keeps a connection busy, and the relay's one more.
-        pooled = settings.replace(store={"pool_size": max(settings.store.pool_size, len(consumers) + 1)})
+        threads = sum(2 if isinstance(each, Handler) and each.key else 1 for each in consumers)
+        pooled = settings.replace(store={"pool_size": max(settings.store.pool_size, threads + 1)})
         if not (store := when_available(partial(Store, pooled), stop, health)):
             return
 
@@ -53,13 +57,23 @@ def work_app(
                 return AggregateProjection(settings, store, consumer, None, allow_dead_letters)
             return Dispatcher(settings, store, consumer, isolation=isolation)
 
+        def open_handler(dispatcher: Dispatcher, part: Health, closing: ExitStack) -> HandlerProjection:
+            if not (handler := dispatcher.attempts.handler).key:
+                return HandlerProjection(settings, store, dispatcher)
+            first_step, its = Repartitioner(settings, store, handler, allow_dead_letters=allow_dead_letters), Health()
+            keyed = KeyedProjection(settings, store, dispatcher, first_step)
+            part.check = lambda: dispatcher.trouble() or its.unready()
+            closing.enter_context(keyed.fed(lambda end: run_member(settings, first_step, end, its, None, **options)))
+            return keyed
+
         def consume(consumer: Aggregate | Handler, part: Health) -> None:
             if not (opened := when_available(partial(open_group, consumer), stop, part)):
                 return
             dispatcher = opened if isinstance(opened, Dispatcher) else None
 
-            def drained(offsets: Mapping[int, int]) -> bool:
-                if not has_drained(store, projection, offsets, ends):
+            def drained(projection: Projection, offsets: Mapping[int, int]) -> bool:
+                goal = projection.drain_goal(ends) if isinstance(projection, HandlerProjection) else ends
+                if goal is None or not has_drained(store, projection, offsets, goal):
                     return False
                 with store.snapshot() as connection:
                     return not (dispatcher and has_work_due(connection, dispatcher.generation))
@@ -71,8 +85,10 @@ def work_app(
                 when_available(partial(record_app, store, opened.group, name), stop, part)
                 if dispatcher and not consumer.patterns:
                     return Cron(settings, store, dispatcher).run(stop, part)
-                projection = HandlerProjection(settings, store, opened) if isinstance(opened, Dispatcher) else opened
-                run_member(settings, projection, stop, part, drained if drain else None, **options)
+                if isinstance(opened, Dispatcher):
+                    opened = when_available(partial(open_handler, opened, part, closing), stop, part)
+                if opened:
+                    run_member(settings, opened, stop, part, partial(drained, opened) if drain else None, **options)
 
         def report(consumer: str, trouble: str) -> None:
             with suppress(ClickstreamError), store.transaction() as connection:

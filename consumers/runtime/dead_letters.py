@@ -17,7 +17,7 @@ from ...schemas.wire.codec import UnreadableRecord, to_record
 from ...schemas.wire.envelope import Envelope, header_texts
 from ...schemas.wire.records import FIRST_POSITION, FIRST_TIMESTAMP, Headers, KafkaRecord, headers_of, kafka_record
 
-FAILURES = ("aggregate_failed", "handler_failed", "backlog_full")
+FAILURES = ("aggregate_failed", "handler_failed", "backlog_full", "key_failed")
 """The reasons beside those of records that cannot be read."""
 
 _ATTEMPTS = "earlier-attempts"
@@ -49,10 +49,12 @@ def failure_record(
     error: str,
     attempts: int = 1,
     work: str = "",
+    topic: str | None = None,
 ) -> KafkaRecord:
     """The dead letter of an event that a user's function failed on, to go through the outbox with its offset."""
     record, sent = kafka_record(to_record(event), settings.dead_letter_topic), to_ms(event.received_at)
-    envelope = Envelope([*record.headers], reason, error, group, settings.topic.name, *position, sent, attempts, work)
+    where = topic or settings.topic.name, *position
+    envelope = Envelope([*record.headers], reason, error, group, *where, sent, attempts, work)
     return record._replace(headers=envelope.sealed())
 
 
@@ -76,10 +78,8 @@ def _headers(group: str, topic: str, epoch: int, letter: UnreadableMessage) -> H
 class FailureRun:
     """Stops a worker from draining a topic of records that only a newer release could read."""
 
-    def __init__(
-        self, fault: str = "cannot be read", remedy: str = "If their producer is newer, upgrade this worker"
-    ) -> None:
-        self._fault, self._remedy = fault, remedy
+    def __init__(self, fault: str, remedy: str, commands: str = "`work` or `replay`") -> None:
+        self._fault, self._remedy, self._commands = fault, remedy, commands
         self._recent = np.zeros(0, bool)
 
     def check(self, count: int, unreadable: Mapping[int, object]) -> None:
@@ -94,5 +94,5 @@ class FailureRun:
             example = f", such as: {next(iter(unreadable.values()))}" if unreadable else ""
             raise ClickstreamError(
                 f"Stopped: {_MOST_FAILURES} or more of {_RUN:,} records in a row {self._fault}{example}.\n"
-                f"{self._remedy}. To dead-letter them, give --allow-dead-letters to `work` or `replay`."
+                f"{self._remedy}. To dead-letter them, give --allow-dead-letters to {self._commands}."
             )

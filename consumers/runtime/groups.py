@@ -60,11 +60,18 @@ class Groups:
         """The group's full name. Ours may be given without their prefix."""
         return full_name(self.settings, name, self.names)
 
+    def source_of(self, name: str) -> Source:
+        stored = self._stored.get(name)
+        return stored.source if stored and self.settings.owns(name) else PIPELINE
+
+    def steps_of(self, name: str) -> list[str]:
+        """The group itself, after its first step if it is a handler with a key. Commands take the two as one."""
+        first = self.source_of(name).first_step(name)
+        return [first, name] if first and first in self._stored else [name]
+
     def cluster_of(self, name: str) -> Cluster:
         """The one that has the group and its topic. For one of ours, its `settings.topic` is that topic."""
-        stored = self._stored.get(name)
-        source = stored.source if stored and self.settings.owns(name) else PIPELINE
-        if source not in self._clusters:
+        if (source := self.source_of(name)) not in self._clusters:
             self._clusters[source] = Cluster(source.settings(self.settings))
         return self._clusters[source]
 
@@ -101,15 +108,17 @@ class Groups:
     def describe(self, name: str) -> dict[str, Any]:
         cluster = self.cluster_of(name)
         (state, members), standing = members_of(cluster, name), self.standing(name)
+        *first_steps, _ = self.steps_of(name)
         owners = {(p["topic"], p["partition"]): member["id"] for member in members for p in member["assignment"]}
         places = {*owners, *standing.offsets}
         if name == self.settings.group("metrics"):
             topic = self.cluster.topic(self.settings.topic.name)
             places.update((topic.name, partition) for partition in topic.partitions)
-        rows = []
+        rows = [row for first in first_steps for row in self.describe(first)["partitions"]]
         for topic in sorted({topic for topic, _ in places} & cluster.metadata().topics.keys()):
             partitions = [p for p in cluster.topic(topic).partitions if (topic, p) in places]
-            rows += lags(cluster, topic, partitions, standing.offsets)
+            found = lags(cluster, topic, partitions, standing.offsets)
+            rows += [row | {"member": owners.get((topic, row["partition"]))} for row in found]
         return {
             "group": name,
             "state": state,
@@ -120,8 +129,20 @@ class Groups:
             "lag_seconds": max((row["lag_seconds"] for row in rows), default=0.0),
             "work": self._work(name, standing.stored),
             "members": members,
-            "partitions": [row | {"member": owners.get((row["topic"], row["partition"]))} for row in rows],
+            "partitions": rows,
+            "trouble": standing.stored and standing.stored.trouble,
         }
+
+    def listed(self, name: str) -> dict[str, Any]:
+        """As `describe`, but another cluster that cannot be asked does not hide the other groups."""
+        try:
+            return self.describe(name)
+        except ClickstreamError as error:
+            if not self.source_of(name).cluster:
+                raise
+            known = {"group": name, "state": "unknown", "offsets_in": "this store", "paused": self._stored[name].paused}
+            unknown = {"replaying": False, "lag": None, "lag_seconds": None, "work": None}
+            return known | unknown | {"members": [], "partitions": [], "trouble": f"{name}: {error}"}
 
     def _work(self, name: str, stored: OurGroup | None) -> dict[str, int] | None:
         if not (stored and stored.generation) or stored.kind not in ("handler", "cron"):

@@ -35,6 +35,8 @@ class Failure(NamedTuple):
     """Its partition and offset in the dead-letter topic."""
     failed_at: int
     is_resolved: bool = False
+    prefix: str = ""
+    """Of its letter's id, where its position is one in another topic than the pipeline's."""
 
     @property
     def is_event(self) -> bool:
@@ -102,10 +104,9 @@ def read_entry(
             event = decode(message.value())
             identity = [envelope.partition, event.site, event.user_id, event.event_id, event.timestamp.isoformat()]
             subject = xxh3_128_hexdigest(json.dumps(identity).encode())
-    if envelope.topic != topic:
-        subject = f"{envelope.topic} {subject}"
+    prefix = "" if envelope.topic == topic else f"{envelope.group.rpartition('.')[2]}-"
     place = message.partition() or 0, message.offset() or 0
-    return Failure(subject, envelope._replace(headers=[]), place, message.timestamp()[1])
+    return Failure(prefix + subject, envelope._replace(headers=[]), place, message.timestamp()[1], prefix=prefix)
 
 
 def _resolution(message: Message, topic: str) -> Resolution | None:
@@ -139,8 +140,9 @@ def letters_of(entries: Iterable[Failure | Resolution]) -> list[Letter]:
             )
             for each in found
         ]
-        name, number = found[0].envelope.id, 1
+        name = plain = found[0].prefix + found[0].envelope.id
+        number = 1
         while name in letters:
-            name = f"{found[0].envelope.id}.{(number := number + 1)}"
+            name = f"{plain}.{(number := number + 1)}"
         letters[name] = Letter(name, marked)
     return list(letters.values())

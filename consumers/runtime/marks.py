@@ -35,8 +35,17 @@ def marks_before(settings: Settings, offsets: Mapping[int, int], held: Mapping[i
 
 
 def changed_beneath(
-    offsets: Mapping[int, int], stored: Mapping[int, int], found: Mapping[int, int], held: Mapping[int, range]
+    offsets: Mapping[int, int],
+    stored: Mapping[int, int],
+    found: Mapping[int, int],
+    held: Mapping[int, range],
+    exact: bool = True,
 ) -> list[int]:
-    """The partitions that now end before their offset, or whose `stored` mark is not the one `found` in Kafka."""
-    both = stored.keys() & found.keys()
-    return [p for p, at in offsets.items() if at > held[p].stop or (p in both and stored[p] != found[p])]
+    """The partitions that now end before their offset, or whose `stored` mark is not the one `found` in Kafka.
+
+    Someone else's topic may be compacted, and then an earlier record is found. So unless `exact`,
+    only a newer leader tells.
+    """
+    other = {p for p in stored.keys() & found.keys() if stored[p] != found[p]}
+    changed = {p for p in other if exact or leader_of(found[p]) > leader_of(stored[p])}
+    return [p for p, at in offsets.items() if at > held[p].stop or p in changed]

@@ -78,7 +78,13 @@ def lost_tail(topic: str, partitions: Collection[int]) -> ClickstreamError:
 
 
 def opening_move(
-    partition: int, stored: Position | None, topic: Topic, epoch: int, held: range, skip_lost: bool
+    partition: int,
+    stored: Position | None,
+    topic: Topic,
+    epoch: int,
+    held: range,
+    skip_lost: bool,
+    way_out: str | None = None,
 ) -> Move | None:
     """The move that must be stored before reading, if any. Kafka holds the offsets in `held`."""
     first = Position(epoch, topic.id, held.start)
@@ -88,10 +94,13 @@ def opening_move(
     if offset > held.stop:
         raise lost_tail(topic.name, [partition])
     if offset < held.start and not skip_lost:
+        way_out = way_out or (
+            "If the archive has them, `clickstream replay` counts them. "
+            "To record the gap and go on, give --skip-lost to `work` or `replay`."
+        )
         raise ClickstreamError(
             f"Retention has removed offsets {offset} to {held.start - 1} of partition {partition} of {topic.name} "
-            "before they were read.\nIf the archive has them, `clickstream replay` counts them. "
-            "To record the gap and go on, give --skip-lost to `work` or `replay`."
+            f"before they were read.\n{way_out}"
         )
     if offset < held.start or stored.epoch < epoch:
         return Move(partition, stored, first, skipped=offset < held.start)

@@ -34,6 +34,12 @@ class Projection(ABC):
     """The seconds that a poll may keep it waiting for its next `tick`."""
     partition_count = 1
     """Of the whole topic. The loop sets it before it asks for positions."""
+    topic_id = ""
+    """Kafka's id of the topic. The loop sets it with `partition_count`."""
+    unreadable_remedy = "If their producer is newer, upgrade this worker"
+    """What to do when nearly all records cannot be decoded."""
+    commands = "`work` or `replay`"
+    """Those that run it, for a message that names one of their options."""
 
     @abstractmethod
     def positions(self) -> dict[int, Position]:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 from ...common.errors import ClickstreamError
 from ...common.settings import Settings
 
+_BY_KEY = "by-key"
+
 
 class Source(NamedTuple):
     """As the store records it, and so without secrets."""
@@ -23,6 +25,15 @@ class Source(NamedTuple):
         topic = self.topic or "the pipeline's topic"
         return f"{topic} at {self.cluster}" if self.cluster else topic
 
+    def is_ours(self, settings: Settings) -> bool:
+        """Whether the pipeline writes it: its own topic, or that of a handler with a key."""
+        group, _, suffix = (self.topic or "").rpartition(".")
+        return self.topic is None or (suffix == _BY_KEY and settings.owns(group) and not self.cluster)
+
+    def first_step(self, group: str) -> str | None:
+        """The group that fills it, if it is this group's own."""
+        return first_step_name(group) if self == Source(keyed_topic(group)) else None
+
     def settings(self, ours: Settings) -> Settings:
         """For reading it: `topic.name`, `kafka` and `schema_registry` are its own. Never write with these."""
         if self.topic is None:
@@ -40,6 +51,16 @@ class Source(NamedTuple):
 
 
 PIPELINE = Source()
+
+
+def keyed_topic(group: str) -> str:
+    """The topic of a handler with a key."""
+    return f"{group}.{_BY_KEY}"
+
+
+def first_step_name(handler: str) -> str:
+    """The name of the group that fills a handler's topic, with the prefix if the handler's has it."""
+    return f"{handler}-{_BY_KEY}"
 
 
 def _sections(settings: Settings, topic: str) -> dict[str, Any]:

@@ -70,7 +70,8 @@ class Worker:
         self._settings = settings
         self._projection = projection
         self._health = health or Health()
-        self._failure_run = None if allow_dead_letters else FailureRun()
+        failure_run = FailureRun("cannot be read", projection.unreadable_remedy, projection.commands)
+        self._failure_run = None if allow_dead_letters else failure_run
         self._alone, self._skip_lost = alone, skip_lost
         self._source = source = projection.source.settings(settings)
         self._cluster, self._registry = Cluster(source), open_registry(source)
@@ -246,7 +247,7 @@ class Worker:
         self._check_topic()
         asked_at, ends = now_ms(), self._cluster.end_offsets(self._topic.name, assigned)
         self._lag.measure(ends, asked_at)
-        self._projection.partition_count = len(self._topic.partitions)
+        self._projection.partition_count, self._projection.topic_id = len(self._topic.partitions), self._topic.id
         stored = self._projection.positions()
         self._epoch = check_topic(stored.values(), self._topic, self._source.topic.epoch)
         self._heed_pause()
@@ -282,7 +283,9 @@ class Worker:
         leaders = self._cluster.leader_epochs(self._topic.name, partitions)
         self._leaders.update((p, max(leader, self._leaders.get(p, 0))) for p, leader in leaders.items())
         stored, held = self._projection.positions(), self._cluster.held(self._topic.name, partitions)
-        moves = {p: opening_move(p, stored.get(p), self._topic, epoch, held[p], self._skip_lost) for p in partitions}
+        skip = f"To record the gap and go on, give --skip-lost to {self._projection.commands}."
+        options = self._skip_lost, skip if self._projection.source.topic else None  # The archive has no other topic.
+        moves = {p: opening_move(p, stored.get(p), self._topic, epoch, held[p], *options) for p in partitions}
         moves |= self._check_marks({p: stored[p] for p, move in moves.items() if not move}, held)
         self._committed.update((p, stored[p]) for p in partitions if p in stored)
         if needed := list(filter(None, moves.values())):
@@ -301,7 +304,7 @@ class Worker:
         offsets = {p: at.offset for p, at in positions.items()}
         stored = {p: mark for p, (at, mark) in self._projection.marks().items() if positions.get(p) == at}
         found = marks_before(self._source, offsets, held)
-        if changed := changed_beneath(offsets, stored, found, held):
+        if changed := changed_beneath(offsets, stored, found, held, self._projection.source.is_ours(self._settings)):
             raise lost_tail(self._topic.name, changed)
         self._marks |= found | stored
         return {p: Move(p, positions[p], positions[p], mark=mark) for p, mark in found.items() if p not in stored}

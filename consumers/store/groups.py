@@ -15,6 +15,9 @@ from .tables import generations, groups, metadata
 # `doctor` also reads a store that has not been migrated.
 _GROUPS = sa.select(sa.text("*")).select_from(groups)
 
+COUNTING = ("metrics", "aggregate")
+"""The kinds whose numbers are sums over the log, so that only a replay can take them back."""
+
 
 class Group(NamedTuple):
     name: str
@@ -74,9 +77,10 @@ def begin_group(connection: sa.Connection, name: str, kind: str, definition: str
     if group.kind != kind:
         raise ClickstreamError(f"{name} is in the store as kind {group.kind}, not {kind}. Give it another name.")
     if (group.topic, bool(group.cluster)) != (source.topic, bool(source.cluster)):  # Brokers' addresses can change.
+        why = " Adding or removing key= changes a handler's topic, and what its state goes by." * (kind == "handler")
         raise ClickstreamError(
-            f"{name} has its offsets in {group.source}, so it cannot read {source}.\n"
-            f"To begin afresh, run `clickstream groups delete {name}`."
+            f"{name} has its offsets in {group.source}, so it cannot read {source}.{why}\n"
+            f"To begin afresh, run `clickstream groups delete {name}`, or give it another name."
         )
     return group
 
