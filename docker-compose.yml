@@ -43,6 +43,8 @@ x-clickstream: &clickstream
     CLICKSTREAM_WORKER__HOST: 0.0.0.0
     CLICKSTREAM_WORKER__PORT: 9100
     CLICKSTREAM_LOG_FORMAT: json
+    CLICKSTREAM_BRIDGES: ${CLICKSTREAM_BRIDGES:-}
+    CLICKSTREAM_VISITOR_KEY: ${CLICKSTREAM_VISITOR_KEY:-}
 
 x-long-running: &long-running
   <<: *clickstream
@@ -143,6 +145,14 @@ services:
     <<: *long-running
     command: [work, archive]
     volumes: ["archive:/home/clickstream"]
+    depends_on:
+      topics: { condition: service_completed_successfully }
+      migrate: { condition: service_completed_successfully }
+
+  bridge:
+    <<: *long-running
+    command: [bridge] # Every entry of CLICKSTREAM_BRIDGES. See docs/bridge.md.
+    profiles: [bridge]
     depends_on:
       topics: { condition: service_completed_successfully }
       migrate: { condition: service_completed_successfully }

@@ -4,15 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ..consumers.bridge.members import work_bridge
+    from ..consumers.bridge.preview import preview_bridge
     from ..consumers.runtime.app_members import work_app
     from ..consumers.runtime.members import work_metrics
     from .topics.changes import apply_topics
 
-__all__ = ["apply_topics", "work_app", "work_metrics"]
+__all__ = ["apply_topics", "preview_bridge", "work_app", "work_bridge", "work_metrics"]
 
 _MODULES = {
     "apply_topics": ".topics.changes",
+    "preview_bridge": "..consumers.bridge.preview",
     "work_app": "..consumers.runtime.app_members",
+    "work_bridge": "..consumers.bridge.members",
     "work_metrics": "..consumers.runtime.members",
 }
 

@@ -15,6 +15,7 @@ from ..common.settings.sources import DEFAULT_FILE, flatten, read_environment, r
 _EXAMPLES = {
     "exclude": '[{ version = "2.4.1", from = "2026-01-31T09:00", to = "2026-01-31T11:00" }]',
     "topics": '[{ name = "orders", partitions = 6, retention = "30d" }]',
+    "bridges": '[{ topic = "app-events", map = { userId = "uid", url = "ctx.page" } }]',
     "ignored_referrers": '["pay.example"]',
     "group_prefix": '"website-clicks"',
     "visitor_key": '"a long random text"',
@@ -83,11 +84,17 @@ def explain_settings(file: Path | None) -> list[dict[str, Any]]:
 
 
 def shown_settings(settings: Settings) -> Iterator[dict[str, Any]]:
-    for key, value in flatten(settings.model_dump(mode="json")):
+    return ({"key": key, "value": value} for key, value in _masked(settings.model_dump(mode="json")))
+
+
+def _masked(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in flatten(values):
         if key.startswith(("kafka.client.", "archive.storage.")) and _SECRET_PROPERTY.search(key.lower()):
             value = _MASK
         elif key == "collector.sources":
             value = [source | {"key": _MASK} for source in value]
+        elif key == "bridges":
+            value = [{name: given for name, given in _masked(bridge) if given is not None} for bridge in value]
         elif isinstance(value, str):
             value = re.sub(r"(?<=://).*@", f"{_MASK}@", value)
-        yield {"key": key, "value": value}
+        yield key, value

@@ -9,7 +9,7 @@ rule_files:
 scrape_configs:
   - job_name: clickstream-worker
     dns_sd_configs:
-      - { names: [worker, archive], type: A, port: 9100, refresh_interval: 15s }
+      - { names: [worker, archive, bridge], type: A, port: 9100, refresh_interval: 15s }
   - job_name: clickstream-traffic
     dns_sd_configs:
       - { names: [traffic], type: A, port: 9100, refresh_interval: 15s }

@@ -13,6 +13,7 @@ from support import COMMAND, oracle
 from support.containers import has_docker, kafka_container, postgres_container
 from support.pipeline import environment
 from support.postgres import Postgres, new_database
+from support.registry import Gateway, apicurio
 from support.s3 import S3
 
 # As the command line sets them. Idle threads would only spin against the other tests.
@@ -64,6 +65,19 @@ def new_store(request, database, tmp_path_factory):
     if database == "sqlite":
         return lambda: f"sqlite:///{tmp_path_factory.mktemp('store')}/store.db"
     return partial(new_database, request.getfixturevalue("postgres_url"))
+
+
+@pytest.fixture(scope="session")
+def registry_port(tmp_path_factory):
+    with apicurio(tmp_path_factory.mktemp("registry")) as port:
+        yield port
+
+
+@pytest.fixture
+def gateway(registry_port, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Gateway(registry_port) as gateway:
+        yield gateway
 
 
 @pytest.fixture(scope="session")

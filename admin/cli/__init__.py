@@ -10,7 +10,7 @@ import typer
 
 from ...common.errors import ClickstreamError
 from ...common.process import collect_garbage_seldom, log_to_stderr
-from . import dlq, events, groups, kafka, numbers, offsets, queries, replay, running, servers, setup, topics
+from . import bridge, dlq, events, groups, kafka, numbers, offsets, queries, replay, running, servers, setup, topics
 from .options import Globals
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (running, servers, events, numbers, queries, replay, setup):
+for commands in (running, bridge, servers, events, numbers, queries, replay, setup):
     app.add_typer(commands.app)
 for commands in (kafka, topics, groups, offsets, dlq):
     app.add_typer(commands.app, name=commands.__name__.rpartition(".")[2])

@@ -25,6 +25,7 @@ from ...schemas.wire.addressing import check_unaddressed
 from ...schemas.wire.avro import WIRE_NAMES
 from ...schemas.wire.codec import JSON_NAMES, check_shape, json_fields, to_record, validated
 from ...schemas.wire.envelope import NO_PARTITION
+from .bridged import Bridges
 from .reading import LetterFilter, as_json, content, read_letters, select, unresolved, with_records
 from .sending import send_back
 
@@ -38,8 +39,9 @@ _FAULTS_SHOWN = 10
 
 def export_letters(settings: Settings, only: LetterFilter) -> Iterator[str]:
     """The open ones. A record that is no JSON object has its bytes, and an empty time to fill in."""
+    bridges = Bridges(settings)
     for letter, message in with_records(settings, unresolved(select(settings, read_letters(settings), only), only)):
-        yield _line(letter, message)
+        yield _line(letter, message, bridges)
 
 
 def redrive_file(settings: Settings, file: Path, only: LetterFilter, *, dry_run: bool = False) -> list[str]:
@@ -50,12 +52,17 @@ def redrive_file(settings: Settings, file: Path, only: LetterFilter, *, dry_run:
     by_letter = _by_letter(rows, letters, faults)
     chosen = [letter for letter in select(settings, letters, only) if letter.id in by_letter]
     wanted, mended, untouched = unresolved(chosen, only), dict[str, ClickEvent](), 0
+    bridges, documents = Bridges(settings), dict[str, Any]()
     for letter, message in with_records(settings, wanted):
         row = by_letter[letter.id]
         try:
-            mended[letter.id] = _event(settings, row.cells, letter, message)
+            if bridges.has(letter):
+                bridges.events(letter, message, _fields(row.cells))
+                documents[letter.id] = _fields(row.cells)
+            else:
+                mended[letter.id] = _event(settings, row.cells, letter, message)
         except (ClickstreamError, ValueError) as error:
-            if _fields(row.cells) == _fields(json.loads(_line(letter, message), parse_float=Decimal)):
+            if _fields(row.cells) == _fields(json.loads(_line(letter, message, bridges), parse_float=Decimal)):
                 untouched += 1
             else:
                 faults.append((row.line, str(error)))
@@ -66,11 +73,18 @@ def redrive_file(settings: Settings, file: Path, only: LetterFilter, *, dry_run:
         log.warning("%d letter(s) are left out, as they are resolved already.", resolved)
     if untouched:
         log.warning("%d letter(s) are left out and stay open, as they have not been mended.", untouched)
-    return send_back(settings, [letter for letter in wanted if letter.id in mended], mended, only, dry_run)
+    ready = [letter for letter in wanted if letter.id in mended or letter.id in documents]
+    return send_back(settings, ready, mended, only, dry_run, documents)
 
 
-def _line(letter: Letter, message: Message) -> str:
-    envelope, user = letter.latest.envelope, (message.key() or b"").decode(errors="replace")
+def _line(letter: Letter, message: Message, bridges: Bridges) -> str:
+    envelope = letter.latest.envelope
+    given = bridges.document(letter, message) if bridges.has(letter) else _as_event(letter, message)
+    return json.dumps(given | {_ID: letter.id, _ERROR: f"{envelope.reason}: {envelope.error}"}) + "\n"
+
+
+def _as_event(letter: Letter, message: Message) -> dict[str, Any]:
+    user = (message.key() or b"").decode(errors="replace")
     row = {"eventId": letter.id, "userId": user, "timestamp": None}
     given = content("value", message.value())
     with suppress(ValueError, RecursionError):
@@ -80,7 +94,7 @@ def _line(letter: Letter, message: Message) -> str:
         given = as_json(message)
     if "anonymousId" in given:
         del row["userId"]
-    return json.dumps(row | given | {_ID: letter.id, _ERROR: f"{envelope.reason}: {envelope.error}"}) + "\n"
+    return row | given
 
 
 def _rows(file: Path, faults: list[tuple[int, str]]) -> Iterator[Row]:
@@ -92,7 +106,7 @@ def _rows(file: Path, faults: list[tuple[int, str]]) -> Iterator[Row]:
         raise ClickstreamError(f"{file} is not text in a known encoding. Save it as UTF-8.") from None
     if not is_json(text.head(20)):
         raise ClickstreamError(f"{file} has no JSON. It must have the lines that `dlq export` writes.")
-    for row in read_json(text, JSON_NAMES.__contains__).rows():
+    for row in read_json(text, {*JSON_NAMES, _ID, _ERROR}.__contains__).rows():
         if isinstance(row, Row):
             yield row
         else:

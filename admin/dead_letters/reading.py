@@ -58,7 +58,7 @@ def read_letters(settings: Settings) -> list[Letter]:
     cluster = Cluster(settings)
     topic = cluster.topic(settings.dead_letter_topic)
     messages = read_records(settings, topic.name, cluster.held(topic.name, topic.partitions))
-    entries = [read_entry(message, settings.topic.name) for message in messages]
+    entries = [read_entry(message, settings.topic.name, settings.owns) for message in messages]
     if strangers := entries.count(None):
         log.warning("%d record(s) in %s are no dead letters of %s.", strangers, topic.name, settings.topic.name)
     return letters_of(filter(None, entries))
@@ -112,7 +112,7 @@ def _summary(settings: Settings, letter: Letter) -> dict[str, Any]:
     envelope, failed_at = letter.latest.envelope, from_ms(letter.latest.failed_at, settings.zone)
     return {
         "id": letter.id,
-        **{name: getattr(envelope, name) for name in ("reason", "group")},
+        **{name: getattr(envelope, name) for name in ("reason", "group", "topic")},
         **{name: getattr(letter.failures[0].envelope, name) for name in ("partition", "offset")},
         "attempts": letter.attempts,
         "failed_at": failed_at.isoformat(timespec="seconds"),

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from confluent_kafka import Message
 
@@ -24,6 +25,7 @@ from ...schemas.wire.addressing import address
 from ...schemas.wire.codec import to_record
 from ...schemas.wire.envelope import NO_PARTITION, Envelope, original_headers
 from ...schemas.wire.records import kafka_record
+from .bridged import Bridges
 from .reading import LetterFilter, read_letters, select, unresolved, with_records
 
 log = logging.getLogger(__name__)
@@ -42,15 +44,25 @@ def redrive(settings: Settings, only: LetterFilter, *, dry_run: bool = False) ->
 
 
 def send_back(
-    settings: Settings, letters: Sequence[Letter], mended: Mended, only: LetterFilter, dry_run: bool
+    settings: Settings,
+    letters: Sequence[Letter],
+    mended: Mended,
+    only: LetterFilter,
+    dry_run: bool,
+    documents: Mapping[str, Any] = {},
 ) -> list[str]:
-    """The marks come last, so an interrupted run can be repeated: what is sent twice counts once."""
-    parts = [part for letter in letters for part in _by_recipient(letter)]
+    """The marks come last, so an interrupted run can be repeated: what is sent twice counts once.
+
+    `documents` has the mended records of bridges' letters.
+    """
+    bridges = Bridges(settings)
+    parts = [part for letter in letters if not bridges.has(letter) for part in _by_recipient(letter)]
     of_handlers = [part for part in parts if part.latest.envelope.work]
     for group in {part.latest.envelope.group for part in of_handlers}:
         Groups(settings).require_store(group)
     sent = _publish(settings, [part for part in parts if not part.latest.envelope.work], mended, only, dry_run)
     sent += _revive(settings, of_handlers, mended, dry_run) if of_handlers else []
+    sent += bridges.send(list(filter(bridges.has, letters)), documents, dry_run)
     if sent and not dry_run:
         with BulkSender(settings, settings.dead_letter_topic, verbatim=True) as sender:
             for part in sent:

@@ -12,8 +12,10 @@ import filelock
 from ...analytics.dashboard import server as dashboard_server
 from ...common.errors import ClickstreamError
 from ...common.settings import Settings
+from ...common.settings.bridges import bridge_name
 from ...common.web import url_of
 from ...consumers.app.loading import load_app
+from ...consumers.bridge.members import work_bridge
 from ...consumers.runtime.app_members import work_app
 from ...consumers.runtime.members import work_archive, work_metrics
 from ...consumers.store import Store
@@ -56,7 +58,9 @@ def up(
             known = settings.replace(collector={"port": collecting.getsockname()[1]})  # For the snippet to paste.
             supervisor.add("dashboard", partial(dashboard_server.serve, known, showing, demo=demo))
             workers = [("metrics", work_metrics), *((app, partial(work_app, app)) for app in apps)]
-            for name, work in [*workers, ("archive", work_archive)]:
+            topics = [bridge.topic for bridge in settings.bridges]
+            bridges = [(bridge_name(topic), partial(work_bridge, topic=topic)) for topic in topics]
+            for name, work in [*workers, ("archive", work_archive), *bridges]:
                 supervisor.add_worker(name, work)
             if demo:
                 supervisor.add("simulator", partial(send_demo_traffic, settings))

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from ..errors import ClickstreamError, suggest
-from .bridges import BridgeSettings
+from .bridges import Bridges
 from .counting import Channels, ExcludeRule, Zone
 from .kafka import DeclaredTopic, KafkaSettings, SchemaRegistrySettings, TopicSettings
 from .producer import ProducerSettings
@@ -56,8 +56,8 @@ class Settings(Section):
     """json writes each message as one object on a line."""
     topics: tuple[DeclaredTopic, ...] = ()
     """Further topics for `topics apply`, each with a name and any of [topic]'s sizes, retention and config."""
-    bridges: tuple[BridgeSettings, ...] = ()
-    """Other topics to feed the pipeline from."""
+    bridges: Bridges = ()
+    """Other topics to feed the pipeline from, each with a topic and any of layout, map, kafka and so on."""
     kafka: KafkaSettings = KafkaSettings()
     topic: TopicSettings = TopicSettings()
     store: StoreSettings = StoreSettings()

@@ -69,8 +69,10 @@ class Converter:
         host = (options.host or "").rstrip("/")
         self.base = f"https://{host}" if host and "://" not in host else host
 
-    def convert(self, cells: dict[str, Any], written: dict[str, Any] | None = None) -> Fields:
-        """A record, or ValueError. Without an id of its own it has a `fingerprint`. A sale may have an `order`."""
+    def convert(
+        self, cells: dict[str, Any], written: dict[str, Any] | None = None, defaults: Fields | None = None
+    ) -> Fields:
+        """A record, or ValueError. Without an id it has a `fingerprint`. A sale may have an `order`."""
         given: Fields = {field: self.text(cells, field) for field in self.texts}
         given |= {field: self.id(cells, field) for field in IDS if field in self.fields}
         given |= {field: self.value(cells, field) for field in ("timestamp", "revenue") if field in self.fields}
@@ -80,11 +82,17 @@ class Converter:
             given["site"] = self.site
         if (url := given.get("url")) and url.startswith("/"):
             given["url"] = self.base + url
-        content = _content(cells)
+        if (
+            defaults and "event_id" in defaults
+        ):  # There will be no fingerprint, and the rules go through objects anyway.
+            kept = ((name, value) for name, value in cells.items() if name not in self.mapped)
+            content = _content(dict(kept), left=(dict, list))
+        else:
+            content = _content(cells)
         given["properties"] = {name: value for name, value in content.items() if name not in self.mapped}
         if "properties" in self.fields:
             given["properties"] |= self.properties(cells)
-        record = self.rules.record(given, self.defaults)
+        record = self.rules.record(given, defaults or self.defaults)
         check_unaddressed(record["source"])
         if "event_id" not in record:
             record["fingerprint"] = xxh3_128_hexdigest(_canonical(_content(written) if written else content).encode())
@@ -180,9 +188,13 @@ def canonical_value(value: Any) -> str:
     return value if isinstance(value, str) else _to_json(value)
 
 
-def _content(cells: dict[str, Any]) -> dict[str, Any]:
+def _content(cells: dict[str, Any], left: tuple[type, ...] = ()) -> dict[str, Any]:
+    """Values of the types in `left` stay as they are."""
     found = {}
     for name, value in cells.items():
+        if type(value) in left:
+            found[name] = value
+            continue
         key, kept = (_recurring_pair if type(value) is str and len(value) < 500 else _pair)(name, value)
         if kept is not None:
             found[key] = kept

@@ -18,7 +18,7 @@ _UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 _BETWEEN = re.compile(r"[\s,]*")
 _ESCAPES = re.compile(r"\\\\|((?:\\x[0-9a-fA-F]{2})+)")
 _MAX_VALUE = 64 << 20
-_ENVELOPES = ("events", "batch", "data", "records", "rows", "results", "items")
+ENVELOPES = ("events", "batch", "data", "records", "rows", "results", "items")
 
 Values = Iterator[tuple[int, str, Any] | BadRow]
 
@@ -70,7 +70,7 @@ def _is_lines(head: list[str]) -> bool:
 def _unwrapped(value: Any, is_known: Callable[[str], bool]) -> list[Any] | None:
     """The events in an envelope such as {"events": […]}, if this is one."""
     if isinstance(value, dict):
-        for key in _ENVELOPES:
+        for key in ENVELOPES:
             if isinstance(value.get(key), list) and sum(map(is_known, value)) < 2:
                 return value[key]
     return None

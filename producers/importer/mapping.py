@@ -1,5 +1,6 @@
 """Which column holds which event field."""
 
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +9,10 @@ from ...common.errors import ClickstreamError, suggest
 from ...schemas.wire.avro import FIELD_NAMES
 from .layouts.layout import EventLayout, Given, Layout, Made, Money, Names, Paid
 from .table import Column, plain
+
+
+class NoUser(ClickstreamError):
+    pass
 
 
 class Source(NamedTuple):
@@ -75,13 +80,19 @@ _DEVICES = (
     *("visitorid", "visitor", "anonid", "anonymoususerid", "anonuserid", "browserid", "gaclientid", "guestid"),
     *("deviceuuid", "visitoruuid", "installid", "installationid", "distinctid"),
 )
+USUAL_NAMES = frozenset({*_KNOWN, *_DEVICES})
 _USERS = ("userId", "anonymousId")
 _SHOWN_COLUMNS = 25
 
 
 def is_known(name: str, chosen: Mapping[str, str]) -> bool:
-    named = {plain(part) for column in chosen.values() if column for part in (column, *column.split("+"))}
+    named = {plain(part) for column in chosen.values() if column for part in (column, *parts_of(column))}
     return plain(name) in _KNOWN or plain(name) in named
+
+
+def parts_of(name: str) -> list[str]:
+    """The columns in a choice such as `a|b` or `date+time`."""
+    return [part for part in re.split(r"[|+]", name) if part]
 
 
 def field_names(chosen: Mapping[str, str]) -> dict[str, str]:
@@ -95,10 +106,16 @@ def field_names(chosen: Mapping[str, str]) -> dict[str, str]:
     return {fields[plain(field)]: column for field, column in chosen.items()}
 
 
-def choose_columns(columns: Sequence[Column], chosen: Mapping[str, str], layout: Layout | None = None) -> FieldColumns:
-    """The user's choices come first, then the layout's, and then the usual names."""
+def choose_columns(
+    columns: Sequence[Column], chosen: Mapping[str, str], layout: Layout | None = None, *, of_topic: bool = False
+) -> FieldColumns:
+    """The user's choices come first, then the layout's, and then the usual names.
+
+    A record `of_topic` needs no time, as Kafka has one for it, and no id that an earlier import may have given it.
+    """
     if not isinstance(layout, EventLayout):
-        return FieldColumns(_checked(columns, _usual(columns, chosen, {})), {}, is_utc=False, has_own_ids=False)
+        fields = _checked(columns, _usual(columns, chosen, {}), of_topic)
+        return FieldColumns(fields, {}, is_utc=False, has_own_ids=False)
     names = Names(columns)
     laid = {field: found for field, given in layout.fields.items() if (found := _source(names, field, given))}
     order = None
@@ -109,7 +126,7 @@ def choose_columns(columns: Sequence[Column], chosen: Mapping[str, str], layout:
         if "revenue" not in chosen:
             order = payment._replace(make=lambda given, money: pay(given, money).order_id)
     own_ids = [] if "eventId" in laid or "eventId" in chosen else names.find(layout.own_id)
-    if own_ids and not _fits_usual_names(columns, chosen):
+    if own_ids and (of_topic or not _fits_usual_names(columns, chosen)):
         laid["eventId"] = Source(own_ids, own_ids)
     fields = _usual(columns, chosen, laid)
     devices = laid["anonymousId"].columns if "anonymousId" in laid and "anonymousId" not in chosen else []
@@ -118,7 +135,7 @@ def choose_columns(columns: Sequence[Column], chosen: Mapping[str, str], layout:
     if chosen.get("revenue") and "currency" not in chosen and layout.payment:
         fields["currency"] = Source(names.find(layout.payment.uses["currency"]))
     is_utc = "timestamp" in laid and set(fields["timestamp"].columns) <= set(laid["timestamp"].columns)
-    return FieldColumns(_checked(columns, fields), layout.types, is_utc, bool(own_ids), order)
+    return FieldColumns(_checked(columns, fields, of_topic), layout.types, is_utc, bool(own_ids), order)
 
 
 def user_columns(columns: Sequence[Column]) -> list[Column]:
@@ -135,6 +152,11 @@ def describe(fields: Mapping[str, Source]) -> dict[str, str]:
         else ("+" if source.is_joined else " or ").join(names[field])
         for field, source in fields.items()
     }
+
+
+def listing(columns: Sequence[Column]) -> str:
+    names = [".".join(column)[:40] for column in columns]
+    return ", ".join(names[:_SHOWN_COLUMNS]) + (", …" if names[_SHOWN_COLUMNS:] else "")
 
 
 def _source(names: Names, field: str, given: str | Made | Paid) -> Source | None:
@@ -163,7 +185,7 @@ def _fits_usual_names(columns: Sequence[Column], chosen: Mapping[str, str]) -> b
 
 
 def _usual(columns: Sequence[Column], chosen: Mapping[str, str], laid: Mapping[str, Source]) -> dict[str, Source]:
-    fields = {**laid, **{field: _taken(field, _named(columns, field, name)) for field, name in chosen.items()}}
+    fields = {**laid, **{field: _chosen(columns, field, name) for field, name in chosen.items()}}
     used = {column for field in fields if field in chosen or field in _USERS for column in fields[field].columns}
     objects = {column[:-1] for column in columns}
     free = [column for column in columns if column not in used]
@@ -183,29 +205,38 @@ def _usual(columns: Sequence[Column], chosen: Mapping[str, str], laid: Mapping[s
     return fields
 
 
+def _chosen(columns: Sequence[Column], field: str, name: str) -> Source:
+    if "|" not in name or name in map(".".join, columns):
+        return _taken(field, named(columns, field, name))
+    if field == "timestamp" and "+" in name:
+        raise ClickstreamError("--map timestamp: give either date+time or first|second, not both.")
+    found = [column for part in name.split("|") for column in named(columns, field, part)]
+    return Source(found, found)
+
+
 def _taken(field: str, columns: list[Column]) -> Source:
     return Source(columns, columns, is_joined=field == "timestamp" and len(columns) > 1)
 
 
-def _checked(columns: Sequence[Column], fields: Mapping[str, Source]) -> dict[str, Source]:
+def _checked(columns: Sequence[Column], fields: Mapping[str, Source], has_time: bool) -> dict[str, Source]:
     found = {field: fields[field] for field in FIELD_NAMES if field in fields and fields[field].columns}
-    names = [".".join(column) for column in columns]
-    listed = ", ".join(name[:40] for name in names[:_SHOWN_COLUMNS]) + (", …" if names[_SHOWN_COLUMNS:] else "")
     if found.keys().isdisjoint(_USERS):
-        raise ClickstreamError(f"No column names the user, among: {listed}.\nChoose one with --map userId=COLUMN.")
-    if "timestamp" not in found:
-        raise ClickstreamError(f"No column holds the time, among: {listed}.\nChoose one with --map timestamp=COLUMN.")
+        raise NoUser(f"No column names the user, among: {listing(columns)}.\nChoose one with --map userId=COLUMN.")
+    if "timestamp" not in found and not has_time:
+        raise ClickstreamError(
+            f"No column holds the time, among: {listing(columns)}.\nChoose one with --map timestamp=COLUMN."
+        )
     return found
 
 
-def _named(columns: Sequence[Column], field: str, name: str) -> list[Column]:
+def named(columns: Sequence[Column], field: str, name: str) -> list[Column]:
     if not name:
         return []
     by_name = {".".join(column): column for column in columns}
     if name in by_name:
         return [by_name[name]]
     if field == "timestamp" and "+" in name:
-        return [column for part in name.split("+") for column in _named(columns, field, part)]
+        return [column for part in name.split("+") for column in named(columns, field, part)]
     if found := _among(columns, {plain(name)}, field) or Names(columns).packed(name):
         return found
     raise ClickstreamError(f"--map {field}: there is no column {name!r}.{suggest(name, by_name)}")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...common.errors import ClickstreamError
 from . import mapping
@@ -12,9 +12,9 @@ from .delimited import read_delimited, read_headerless
 from .exported import is_exported, is_exported_csv
 from .formats import is_parquet, plain_file
 from .json_rows import is_json, read_json
-from .layouts import LAYOUTS, NONE, layout_named, recognise
+from .layouts import LAYOUTS, NONE, layout_named
 from .layouts.layout import EventLayout, Layout, LogLayout, Names
-from .layouts.servers import NGINX, NGINX_VARIABLES
+from .layouts.servers import NGINX
 from .logs.combined import NAME_THE_FORMAT, holds_request, is_combined, read_combined
 from .logs.combined_blocks import combined_blocks
 from .logs.line_format import LineFormat
@@ -23,7 +23,8 @@ from .logs.requests import page_views, undo_backslashes
 from .logs.w3c import is_w3c, read_w3c
 from .options import ImportOptions
 from .parquet import read_parquet
-from .table import Column, Row, Table, cell
+from .recognition import layout_of
+from .table import Row, Table
 from .text_file import TextFile
 from .visitors import Visitors
 
@@ -98,26 +99,11 @@ class Opener:
             raise ClickstreamError("It holds no events: no row is a JSON object.")
         layout, chosen = self._named or NONE, self._chosen
         if not self._named and not is_exported(table):
-            layout, chosen = self._recognised(table)
+            sample = [row.cells for row in islice(table.rows(), _SAMPLE) if isinstance(row, Row)]
+            layout, chosen = layout_of(table.columns, sample, chosen)
         if isinstance(layout, LogLayout):
             return self._log(table, layout, chosen)
         return Opened(table, None if layout is NONE else layout, chosen)
-
-    def _recognised(self, table: Table) -> tuple[Layout, Mapping[str, str]]:
-        """With the choice of columns, which gains the user's column where a log has one."""
-        sample = [row.cells for row in islice(table.rows(), _SAMPLE) if isinstance(row, Row)]
-        layout, chosen, names = recognise(table.columns, sample), self._chosen, Names(table.columns)
-        if not (isinstance(layout, LogLayout) and layout.is_loose):
-            return layout, chosen
-        if _mostly_filled(sample, names.find(chosen.get("eventType") or "event_type|event_name|event")):
-            return NONE, chosen
-        users = names.find(chosen.get("userId", "")) or mapping.user_columns(table.columns)
-        users = [column for column in users if column not in names.find(layout.roles["address"])]
-        if not _mostly_filled(sample, users):
-            return layout, chosen
-        if len(users) == 1 and names.have(NGINX_VARIABLES):
-            return layout, {"userId": ".".join(users[0]), **chosen}
-        return NONE, chosen
 
     def _log(
         self, table: Table, layout: LogLayout, chosen: Mapping[str, str], undo_escapes: Callable[[str], str] = str
@@ -129,9 +115,3 @@ class Opener:
         requests, everything = lambda: reader.requests(table.rows()), self._options.all_requests
         views = page_views(table.format, requests, self._visitors, everything, reader.more, "status" in reader.columns)
         return Opened(views, layout, reader.left, is_log=True)
-
-
-def _mostly_filled(sample: list[dict[str, Any]], columns: list[Column]) -> bool:
-    rows = ([cell(cells, column) for column in columns] for cells in sample)
-    filled = sum(any(value not in (None, "", "-") and type(value) is not dict for value in row) for row in rows)
-    return filled * 2 > len(sample)

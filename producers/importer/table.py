@@ -16,7 +16,7 @@ import polars as pl
 Column = tuple[str, ...]
 """A name, or the path to a value in nested objects."""
 
-_MAX_DEPTH = 3
+MAX_DEPTH = 3
 _MAX_COLUMNS = 10_000
 
 
@@ -102,8 +102,12 @@ def cell(cells: Mapping[str, Any], column: Column) -> Any:
     if len(column) > 1:
         value = value if type(value) is dict else unpacked(column[0], value)
         for key in column[1:]:
-            value = value.get(key) if isinstance(value, dict) else None
+            value = value.get(key) if isinstance(value, dict) else _item(value, key)
     return value
+
+
+def _item(value: Any, key: str) -> Any:
+    return value[int(key)] if type(value) is list and key.isdecimal() and int(key) < len(value) else None
 
 
 def unpacked(name: str, value: Any) -> Any:
@@ -146,7 +150,7 @@ def nested_columns(objects: Iterable[Mapping[str, Any]], known: Iterable[Column]
         for key, value in entries.items():
             if len(found) < _MAX_COLUMNS or not path:
                 found[*path, key] = None
-            if isinstance(value, dict) and len(path) + 1 < _MAX_DEPTH:
+            if isinstance(value, dict) and len(path) + 1 < MAX_DEPTH:
                 visit(value, (*path, key))
 
     for entries in objects:

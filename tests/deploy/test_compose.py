@@ -50,7 +50,7 @@ def test_workers_can_be_scaled_and_prometheus_looks_for_them_on_their_port(servi
     jobs = yaml.safe_load(Path(mount["source"], "prometheus.yml").read_text())["scrape_configs"]
     (lookup,) = next(job for job in jobs if job["job_name"] == "clickstream-worker")["dns_sd_configs"]
     assert (lookup["names"], str(lookup["port"])) == (
-        ["worker", "archive"],
+        ["worker", "archive", "bridge"],
         worker["environment"]["CLICKSTREAM_WORKER__PORT"],
     )
 

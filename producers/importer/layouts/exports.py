@@ -198,6 +198,8 @@ SEGMENT = EventLayout(
     marks=[
         "type + anonymousId + messageId|context.library.name|context.page.url",
         "type + event + anonymousId|userId + properties|properties.revenue|properties.total",
+        f"{under('type is ', 'track|page|screen|identify|group|alias')} + anonymousId|userId"
+        " + messageId|context|properties|traits|previousId|groupId",
         "event_text + anonymous_id|user_id",
         "id + anonymous_id + received_at|sent_at|original_timestamp|uuid_ts|context_page_url|context_library_name",
         "id + anonymous_id + total + event is Order Completed|event is Order Refunded",

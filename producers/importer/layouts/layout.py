@@ -1,7 +1,8 @@
 """What a layout is: data that says where one program writes each field. It knows columns, and nothing of files."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -46,6 +47,13 @@ class Layout:
     `event is Order Completed` stands for a column of event types in which one of the first records has that type.
     """
 
+    def names(self) -> set[str]:
+        """Every column that it looks for."""
+        return {name for listed in self._lists() for name in re.split(r"\|| \+ ", listed) if name}
+
+    def _lists(self) -> Iterator[str]:
+        yield from self.marks
+
 
 @dataclass(frozen=True, kw_only=True)
 class EventLayout(Layout):
@@ -60,6 +68,11 @@ class EventLayout(Layout):
     header: Sequence[str] = ()
     """The columns of its tab-separated files, which do not name them."""
 
+    def _lists(self) -> Iterator[str]:
+        yield from self.marks
+        for given in (*self.fields.values(), self.payment or "", self.own_id):
+            yield from [given] if isinstance(given, str) else [*given.needs.values(), *given.uses.values()]
+
 
 @dataclass(frozen=True, kw_only=True)
 class LogLayout(Layout):
@@ -69,6 +82,9 @@ class LogLayout(Layout):
     """How its lines begin, in the terms of nginx's `log_format`, if they are no JSON."""
     is_loose: bool = False
     """Its marks may also be those of a table of events, which differs in naming their types or users."""
+
+    def _lists(self) -> Iterator[str]:
+        yield from (*self.marks, *self.roles.values())
 
 
 PACKED = frozenset(

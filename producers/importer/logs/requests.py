@@ -39,7 +39,7 @@ _LOCAL_TIME = re.compile(r"\[?(\d\d)/(\w{3})/(\d{4}):(\d\d:\d\d:\d\d(?:\.\d+)?) 
 MONTHS = {
     name: f"{number:02}" for number, name in enumerate(re.findall("...", "JanFebMarAprMayJunJulAugSepOctNovDec"), 1)
 }
-_COLUMNS: tuple[str, ...] = ("visitor", "timestamp", "url", "referrer", "user_agent", "method", "status", "bytes")
+VIEW_COLUMNS: tuple[str, ...] = ("visitor", "timestamp", "url", "referrer", "user_agent", "method", "status", "bytes")
 _NO_GET = SkippedRow("not a GET request")
 _NO_SUCCESS = SkippedRow("an error or a redirect")
 _NO_PAGE = SkippedRow("an asset or a download")
@@ -121,7 +121,9 @@ def page_views(
             yield Block(_cells_of_all(found, visitors), found["line"], found["text"], singles, skips)
         doubts[:] = seen.doubts(has_status)
 
-    return Table(name, [*((column,) for column in _COLUMNS), *more], rows, blocks if request_blocks else None, doubts)
+    return Table(
+        name, [*((column,) for column in VIEW_COLUMNS), *more], rows, blocks if request_blocks else None, doubts
+    )
 
 
 class _Seen:
@@ -182,7 +184,7 @@ def cells_of(request: Request, visitors: Visitors) -> tuple[dict[str, Any], dict
     ]
     url = f"https://{host}{target}" if host and target.startswith("/") else target
     visitor = visitors.id(address, agent)
-    written = dict(zip(_COLUMNS, (visitor, time, url, referrer, agent, method, status, size), strict=True))
+    written = dict(zip(VIEW_COLUMNS, (visitor, time, url, referrer, agent, method, status, size), strict=True))
     undo, page = request.undo_escapes, url
     if host == "_" or "," in host or (host.count(":") > 1 and host[0] != "["):  # Any host, a list, or bare IPv6.
         page = target
@@ -191,7 +193,7 @@ def cells_of(request: Request, visitors: Visitors) -> tuple[dict[str, Any], dict
     meant = (*without_addresses(undo(page), undo(referrer), address), undo(agent))
     if meant == (url, referrer, agent) and not request.more:
         return written, None
-    return (request.more or {}) | written | dict(zip(_COLUMNS[2:5], meant, strict=True)), request.record or written
+    return (request.more or {}) | written | dict(zip(VIEW_COLUMNS[2:5], meant, strict=True)), request.record or written
 
 
 def _needs_mending() -> pl.Expr:
@@ -218,7 +220,7 @@ def _cells_of_all(requests: pl.DataFrame, visitors: Visitors) -> pl.DataFrame:
         timestamp="time",
         url=pl.when(host != "").then("https://" + host + target).otherwise(target),
         user_agent="agent",
-    ).select(_COLUMNS)
+    ).select(VIEW_COLUMNS)
 
 
 def split_request(line: str) -> tuple[str, str]:
