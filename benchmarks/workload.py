@@ -1,6 +1,9 @@
 """The benchmarks' traffic as a frame of events: making it, sending it, and counting it with none of the product."""
 
+import json
+from collections.abc import Callable
 from itertools import islice
+from typing import Any
 
 import agents
 import numpy as np
@@ -8,9 +11,10 @@ import polars as pl
 
 from clickstream.admin import apply_topics
 from clickstream.common import Settings
-from clickstream.common.times import HOUR, MINUTE, SECOND, now_ms
+from clickstream.common.times import HOUR, MINUTE, SECOND, from_ms, now_ms
 from clickstream.producers.client.bulk import BulkSender
 from clickstream.producers.simulator.traffic import traffic
+from clickstream.schemas.wire.avro import WIRE_NAMES
 from clickstream.schemas.wire.batch import RECORDS, to_batch
 
 SESSION_GAP = 30 * MINUTE
@@ -47,10 +51,42 @@ def send(settings: Settings, events: pl.DataFrame) -> None:
             sender.send_events(batch)
 
 
-def fill(settings: Settings, events: pl.DataFrame) -> dict[str, int]:
-    """Make a topic of these events, and give their totals."""
+def as_node_writes(record: dict[str, Any]) -> str:
+    """Camel case and an ISO time, with nothing for a field that has no value."""
+    fields = {WIRE_NAMES[name]: value for name, value in _json_fields(record).items() if value is not None}
+    fields["timestamp"] = from_ms(record["timestamp"]).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+
+
+def as_go_writes(record: dict[str, Any]) -> str:
+    """Snake case, an epoch, empty text for no value, `&` escaped, an address, and `plan` outside the properties."""
+    fields = {name: "" if value is None else value for name, value in _json_fields(record).items()}
+    fields |= {"revenue": fields["revenue"] or None, "plan": fields["properties"].pop("plan"), "ip": "192.0.2.1"}
+    return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).replace("&", "\\u0026")
+
+
+def _json_fields(record: dict[str, Any]) -> dict[str, Any]:
+    """A producer leaves `receivedAt` to the record's timestamp."""
+    revenue, properties = record["revenue"], record["properties"]
+    given = record | {"revenue": revenue and revenue / 10_000, "properties": properties and json.loads(properties)}
+    return {name: value for name, value in given.items() if name != "received_at"}
+
+
+def send_json(settings: Settings, events: pl.DataFrame, write: Callable[[dict[str, Any]], str]) -> None:
+    with BulkSender(settings, settings.topic.name, verbatim=True) as sender:
+        for record in events.select(RECORDS.names).iter_rows(named=True):
+            sender.send(record["user_id"].encode(), write(record).encode(), [])
+
+
+def fill(
+    settings: Settings, events: pl.DataFrame, write: Callable[[dict[str, Any]], str] | None = None
+) -> dict[str, int]:
+    """Make a topic of these events, in Avro or in the JSON that `write` gives, and give their totals."""
     apply_topics(settings)
-    send(settings, events)
+    if write:
+        send_json(settings, events, write)
+    else:
+        send(settings, events)
     return totals(events)
 
 

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from confluent_kafka import Message
@@ -56,6 +59,15 @@ def decode_message(message: Message, epoch: int = 0, registry: Registry | None =
         received_at=int(timestamp or message.timestamp()[1]),
         registry=registry,
     )
+
+
+def redriven(messages: Sequence[Message]) -> list[int]:
+    """The index of each message that may name its first record."""
+    names = {FIRST_POSITION, FIRST_TIMESTAMP}
+    with suppress(ValueError, SystemError):
+        if names.isdisjoint(map(itemgetter(0), chain.from_iterable(filter(None, map(Message.headers, messages))))):
+            return []
+    return [row for row, message in enumerate(messages) if not names.isdisjoint(dict(headers_of(message)))]
 
 
 def _matching(pattern: bytes, value: str | bytes | None) -> str | None:

@@ -58,6 +58,7 @@ def test_after_an_upgrade_a_second_redrive_and_a_replay_count_nothing_twice(sett
     send_raw(settings, [json.dumps({"userId": "a", "timestamp": NOON}).encode()], key=None, partition=3)
     with monkeypatch.context() as patch:
         patch.setattr(codec, "_read_json", older_release)
+        patch.setattr("clickstream.schemas.wire.batch._JSON_STARTS", b"")
         drain(settings)
     assert [redrive(settings, LetterFilter(ids=ids)) for ids in ([], [], ["0-3-0"])] == [["0-3-0"], [], ["0-3-0"]]
     drain(settings)

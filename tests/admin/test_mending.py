@@ -144,6 +144,7 @@ def test_a_record_that_an_older_worker_could_not_read_goes_to_one_group(settings
     shop.send({"sku": "a", "n": 1})
     with monkeypatch.context() as patch:
         patch.setattr(codec, "_read_json", older_release)
+        patch.setattr("clickstream.schemas.wire.batch._JSON_STARTS", b"")
         shop.work()
         assert redrive(settings, LetterFilter(group="metrics")) == []
     for name in ("metrics", "ship"):
@@ -162,6 +163,7 @@ def test_a_faulty_line_is_named_and_nothing_is_sent(settings, shop):
         (json.dumps(row)[:-1], "not valid JSON"),
         (json.dumps(row | {"userId": "bob"}), "userId must stay 'user-1'"),
         (json.dumps(row | {"timestamp": "01/02/2026"}), "'01/02/2026' is not a time"),
+        (json.dumps(row | {"eventType": None, "event": "purchase"}), "not in our shape"),
         (json.dumps(row | {"title": "x" * 600_000}), "larger than"),
         (json.dumps(row | {"source": "dlq-redrive:twin:"}), "source cannot begin"),
         (json.dumps(row | {"deadLetterId": "9-9-9"}), "no dead letter has the id '9-9-9'"),

@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from confluent_kafka import Message
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -21,8 +22,8 @@ from clickstream.producers.importer import ImportOptions, run
 from clickstream.producers.importer.exported import COLUMNS
 from clickstream.schemas import ClickEvent, decode
 from clickstream.schemas.rules import Rules
-from clickstream.schemas.wire.avro import FIELDS
-from clickstream.schemas.wire.batch import encode_batch
+from clickstream.schemas.wire.avro import FIELDS, encode_record
+from clickstream.schemas.wire.batch import decode_batch, encode_batch
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 NOW = int(NOON.timestamp()) * 1000 + 60_000
@@ -37,6 +38,14 @@ def by_python(fields):
 
 def by_topic(fields):
     return decode(json.dumps(fields).encode())
+
+
+def by_topic_in_columns(fields):
+    message = Message(topic="t", partition=0, offset=0, value=json.dumps(fields).encode(), timestamp=(1, NOW))
+    decoded = decode_batch([message])
+    for error in decoded.unreadable.values():
+        raise error
+    return decode(encode_record(*decoded.events.to_dicts()))
 
 
 def by_collector(fields):
@@ -74,6 +83,7 @@ FILE = {"required", "read_time", "read_amount", "privacy"}
 WAYS = {
     by_python: set(),
     by_topic: {"required", "privacy"},
+    by_topic_in_columns: {"required", "privacy"},
     by_collector: {"read_time", "corrects_clocks", "keeps_unreadable_revenue", "deduplicates_orders", "privacy"},
     by_json_lines: FILE,
     by_csv: FILE,
@@ -172,7 +182,8 @@ def test_only_an_export_has_its_properties_as_any_text(way):
     )
 
 
-@pytest.mark.parametrize("way", [way for way in WAYS if way is not by_topic])  # Kafka has taken that one already.
+# Kafka has already taken what is in the topic.
+@pytest.mark.parametrize("way", [way for way in WAYS if way not in (by_topic, by_topic_in_columns)])
 @pytest.mark.parametrize(("over", "is_refused"), [(0, False), (1, True)])
 def test_the_limit_of_size_is_the_same(way, over, is_refused):
     # The user, the source and the id count twice, for the key and the headers. Origins differ in length.
