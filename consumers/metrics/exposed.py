@@ -20,7 +20,10 @@ MAX_TYPES = 200
 
 _PURCHASE = "purchase"
 _TYPES_OF_EACH_SITE = (DEFAULTS["event_type"], _PURCHASE, "refund", OTHER)
-_BY_TYPE = (instruments.COUNTED_EVENTS, instruments.REVENUE, instruments.REFUNDS)
+# Each with its unit in a tally.
+_BY_TYPE = {instruments.COUNTED_EVENTS: 1} | dict.fromkeys(
+    (instruments.REVENUE, instruments.REFUNDS), values.REVENUE_UNIT
+)
 
 
 def tally(events: pl.DataFrame, measured: pl.DataFrame) -> pl.DataFrame:
@@ -37,8 +40,8 @@ def tally(events: pl.DataFrame, measured: pl.DataFrame) -> pl.DataFrame:
     )
     sums = rows.group_by("site", "event_type").agg(
         events=pl.len(),
-        revenue=revenue.clip(lower_bound=0).sum() / values.REVENUE_UNIT,
-        refunds=(-revenue).clip(lower_bound=0).sum() / values.REVENUE_UNIT,
+        revenue=revenue.clip(lower_bound=0).sum(),
+        refunds=(-revenue).clip(lower_bound=0).sum(),
         purchases=pl.col("purchases").sum(),
     )
     return sums.sort("events", descending=True).collect()
@@ -74,8 +77,8 @@ class Exposed:
         for (site, event_type), (*amounts, purchases) in added.items():
             self._start_at_zero(site)
             instruments.PURCHASES.labels(self._group, site).inc(purchases)
-            for metric, amount in zip(_BY_TYPE, amounts, strict=True):
-                metric.labels(self._group, site, event_type).inc(amount)
+            for (metric, unit), amount in zip(_BY_TYPE.items(), amounts, strict=True):
+                metric.labels(self._group, site, event_type).inc(amount / unit)
 
     def _labels(self, site: str, event_type: str, has_money: bool) -> tuple[str, str]:
         if site not in self._own_sites and not self._sites.admit(site, has_money):

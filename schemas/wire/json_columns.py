@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from itertools import compress, repeat
+from itertools import chain, repeat
 from operator import attrgetter, itemgetter
 from types import NoneType
 from typing import Any
@@ -45,7 +45,7 @@ _WITHOUT_EMPTY = [
     for name in (*TEXTS, *(f"{name}_text" for name in TIMES))
     for text in [pl.col(name)]
 ]
-_TEXT_OR_KEY = r'"(?:[^"\\]|\\.)*":?'
+_CONTAINERS = frozenset({dict, list})
 
 
 class _Fraction(Decimal):
@@ -179,7 +179,7 @@ class _Chunk:
         return pa.array(self._each(lambda amount: _revenue_units(str(amount)), given), pa.int64())
 
     def _properties(self, given: list[Any]) -> pa.Array:
-        """As compact JSON, without the outermost keys that name an address."""
+        """As compact JSON, without the keys that name an address."""
         merged = self._documents
         if given:
             if not set(map(type, filter(None, given))) <= {dict}:
@@ -188,11 +188,7 @@ class _Chunk:
             merged = [
                 others | own if others and own else own or others for others, own in zip(merged, given, strict=True)
             ]
-        filled = list(filter(None, merged))
-        if addresses := set(filter(names_address, set[str]().union(*filled))):
-            for properties in filled:
-                for name in addresses.intersection(properties):
-                    del properties[name]
+        _drop_address_keys(list(filter(None, merged)))
         try:
             texts = [_encode(properties) if properties else None for properties in merged]
         except RecursionError:
@@ -248,16 +244,23 @@ def _revenue_units(text: str) -> int | None:
     return units
 
 
+def _drop_address_keys(level: list[Any]) -> None:
+    """From these containers and all within them."""
+    while level:
+        objects = [container for container in level if type(container) is dict]
+        if addresses := set(filter(names_address, set[str]().union(*objects))):
+            for members in objects:
+                for name in addresses.intersection(members):
+                    del members[name]
+        arrays = [container for container in level if type(container) is list] if len(objects) < len(level) else []
+        inner = chain.from_iterable(chain(map(dict.values, objects), arrays))
+        level = [value for value in inner if type(value) in _CONTAINERS]
+
+
 def _cleaned(properties: pl.Series) -> pl.Series:
     """The rules are given each text that they might change. It becomes null if they refuse it."""
-    is_doubtful = properties.str.contains(_MAY_CHANGE)
-    nested = properties.filter(properties.str.contains(r'[:,\[]\{"|\[\['))
-    if len(nested):
-        is_doubtful |= properties.str.count_matches(r"[\[{]") > values.MAX_NESTING
-        texts = nested.str.extract_all(_TEXT_OR_KEY).explode()
-        keys = texts.filter(texts.str.ends_with(":")).unique().to_list()
-        if addresses := list(compress(keys, (names_address(json.loads(key[:-1])) for key in keys))):
-            is_doubtful |= properties.str.contains_any(addresses)
+    may_be_too_deep = properties.str.count_matches(r"[\[{]") > values.MAX_NESTING
+    is_doubtful = properties.str.contains(_MAY_CHANGE) | may_be_too_deep
     return _asking(_by_rules, properties, is_doubtful, properties)
 
 

@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import chain
-from operator import itemgetter
+from operator import call
 from typing import Any, NamedTuple
 
 from confluent_kafka import Message
@@ -42,8 +40,10 @@ def event_headers(source: str | None, correlation_id: str) -> Headers:
 
 def headers_of(message: Message) -> Headers:
     try:
-        return list(message.headers() or [])  # pyright: ignore[reportReturnType]
+        # The client can return with an exception set. `call` notices, which a direct call stops doing once warm.
+        return list(call(message.headers) or [])  # pyright: ignore[reportReturnType]
     except (ValueError, SystemError):  # The client cannot give headers whose names are not UTF-8.
+        message.set_headers([])  # Asked again, it would give a broken tuple, and reading that ends the process.
         return []
 
 
@@ -64,10 +64,7 @@ def decode_message(message: Message, epoch: int = 0, registry: Registry | None =
 def redriven(messages: Sequence[Message]) -> list[int]:
     """The index of each message that may name its first record."""
     names = {FIRST_POSITION, FIRST_TIMESTAMP}
-    with suppress(ValueError, SystemError):
-        if names.isdisjoint(map(itemgetter(0), chain.from_iterable(filter(None, map(Message.headers, messages))))):
-            return []
-    return [row for row, message in enumerate(messages) if not names.isdisjoint(dict(headers_of(message)))]
+    return [row for row, headers in enumerate(map(headers_of, messages)) for name, _ in headers if name in names]
 
 
 def _matching(pattern: bytes, value: str | bytes | None) -> str | None:

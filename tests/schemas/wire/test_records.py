@@ -1,13 +1,17 @@
+import socket
+import struct
 from random import Random
 
 import pytest
 from confluent_kafka import murmur2
 
 from clickstream.admin.topics.changes import apply_topics
-from clickstream.common.times import to_ms
+from clickstream.common.kafka.properties import bootstrap_servers
+from clickstream.common.times import now_ms, to_ms
 from clickstream.producers import ClickProducer
 from clickstream.schemas import ClickEvent
-from clickstream.schemas.wire.records import FIRST_POSITION, FIRST_TIMESTAMP, decode_message
+from clickstream.schemas.wire.batch import decode_batch
+from clickstream.schemas.wire.records import FIRST_POSITION, FIRST_TIMESTAMP, decode_message, headers_of
 from support.pipeline import read_topic, send_raw
 
 
@@ -38,3 +42,37 @@ def test_a_redriven_record_takes_its_id_and_time_from_well_formed_headers(settin
         ("e", 1767225601000),
         *((f"3-{messages[n].partition()}-{n}", messages[n].timestamp()[1]) for n in (2, 3, 4)),
     ]
+
+
+def send_with_header(settings, value, name):
+    """In Kafka's protocol, as the client sends only names that are text. One record, to partition 0."""
+
+    def sized(data):
+        return bytes([len(data) * 2]) + data
+
+    record = sized(bytes(3) + sized(b"key") + sized(value) + b"\x02" + sized(name) + sized(b"x"))
+    body, crc = struct.pack(">hiqqqhii", 0, 0, now_ms(), now_ms(), -1, -1, -1, 1) + record, 0xFFFFFFFF
+    for byte in body:  # CRC-32C
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    batch = struct.pack(">qiibI", 0, len(body) + 9, -1, 2, crc ^ 0xFFFFFFFF) + body
+    topic = settings.topic.name.encode()
+    request = struct.pack(">hhihhhiih", 0, 3, 1, -1, -1, -1, 30_000, 1, len(topic)) + topic
+    request += struct.pack(">iii", 1, 0, len(batch)) + batch
+    host, port = bootstrap_servers(settings).split(":")
+    with socket.create_connection((host, int(port)), timeout=60) as connection:
+        connection.sendall(struct.pack(">i", len(request)) + request)
+        connection.recv(1)
+
+
+def test_a_header_whose_name_is_not_utf_8_costs_no_event(settings):
+    send_raw(settings, [b'{"timestamp": 1767225600}'], partition=0, headers={FIRST_POSITION: "2-7-41"})
+    for value in (b'{"timestamp": 1767225600}', b'{"timestamp": "never"}'):
+        send_with_header(settings, value, b"\xff\xfe")
+    messages = read_topic(settings)
+    for _ in range(50):  # Python calls in another way once a function is warm.
+        headers_of(messages[0])
+    decoded = decode_batch(messages)
+    assert decoded.events["event_id"].to_list() == ["2-7-41", "0-0-1"]
+    assert (list(decoded.unreadable), headers_of(messages[2])) == ([2], [])
