@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,9 +115,11 @@ def _by_format(payloads: list[Any], registry: Registry | None) -> tuple[np.ndarr
     """The indexes of Avro in the current schema, that Avro with the single-object header, and the indexes of JSON."""
     with suppress(TypeError):  # A record may have no value.
         # Whatever sorts between two texts with one beginning has it too.
-        if payloads and all(bytes.startswith(end(payloads), CURRENT.header) for end in (min, max)):
+        if payloads and all(bytes.startswith(end(payloads), CURRENT.header) for end in (itemgetter(0), min, max)):
             return np.arange(len(payloads)), payloads, []
     json_rows = [row for row, payload in enumerate(payloads) if payload and payload[0] in _JSON_STARTS]
+    if len(json_rows) == len(payloads):
+        return np.arange(0), [], json_rows
     others = np.delete(np.arange(len(payloads)), json_rows).tolist()
     headers = {row: payload[: header_size(payload)] for row in others if (payload := payloads[row])}
     current = {header for header in set(headers.values()) if _is_current(header, registry)}

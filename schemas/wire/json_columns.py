@@ -56,7 +56,12 @@ class _Fraction(Decimal):
         return msgspec.Raw(json.dumps(values.json_value(self)))
 
 
-_decode = msgspec.json.Decoder(dict, float_hook=lru_cache(maxsize=1 << 14)(_Fraction)).decode
+_fraction = lru_cache(maxsize=1 << 14)(_Fraction)
+_OnlyFields = msgspec.defstruct(
+    "_OnlyFields", [(WIRE_NAMES[name], Any, None) for name in FIELDS], forbid_unknown_fields=True, gc=False
+)
+_decode = msgspec.json.Decoder(dict, float_hook=_fraction).decode
+_decode_fields = msgspec.json.Decoder(_OnlyFields, float_hook=_fraction).decode
 _encode = msgspec.json.Encoder(enc_hook=attrgetter("written")).encode
 
 
@@ -113,8 +118,15 @@ class _Chunk:
 
     def __init__(self, messages: Sequence[Message]) -> None:
         self._is_left = np.zeros(len(messages), bool)
-        self._documents = self._parse(list(map(Message.value, messages)))
-        self._keys = set[str]().union(*self._documents)
+        self._cells: list[Any] = []
+        self._documents: list[Document] = [{}] * len(messages)
+        self._keys: set[str] = set()
+        payloads: list[Any] = list(map(Message.value, messages))
+        try:  # Records that have only our own keys need no dict each, which halves the cost.
+            self._cells = list(chain.from_iterable(map(msgspec.structs.astuple, map(_decode_fields, payloads))))
+        except (msgspec.DecodeError, *_REFUSALS):
+            self._documents = self._parse(payloads)
+            self._keys.update(*self._documents)
 
     def columns(self) -> pa.RecordBatch:
         if not self._keys.isdisjoint(TELLING_KEYS):
@@ -139,6 +151,9 @@ class _Chunk:
 
     def _take(self, field: str) -> list[Any]:
         """The field's values, under either of its names. The list is empty where no document has it."""
+        if self._cells:
+            cells = self._cells[FIELDS.index(field) :: len(FIELDS)]
+            return [] if cells[0] is None and cells.count(None) == len(cells) else cells
         names, found = self._keys & {field, WIRE_NAMES[field]}, repeat(None)
         if len(names) > 1:
             self._is_left |= [names <= document.keys() for document in self._documents]

@@ -65,7 +65,8 @@ def as_object(random, members):
 
 
 def any_record(random, oddness):
-    members = any_members(random, 0) if random.random() < 0.3 else []
+    has_only_our_keys = random.random() < 0.5
+    members = [] if has_only_our_keys else any_members(random, 0)
     for name, wire in WIRE_NAMES.items():
         count = random.random() < (0.95 if name == "timestamp" else 0.6)
         for _ in range(count + (random.random() < oddness / 10)):
@@ -76,7 +77,7 @@ def any_record(random, oddness):
                 value = random.choice(TIMES)
             elif name == "properties":
                 value = as_object(random, any_members(random, 1))
-            members.append((random.choice([name, wire]), value))
+            members.append((wire if has_only_our_keys else random.choice([name, wire]), value))
     random.shuffle(members)
     value = as_object(random, members).encode()
     if random.random() >= oddness:
@@ -134,7 +135,8 @@ def test_any_batch_gives_what_its_records_give_singly(compare, seed, size, batch
 def test_each_odd_value_in_each_field_alone_and_among_others(compare, field):
     odd = [*NUMBERS, *TEXTS, *TIMES, "true", "false", "[]", "{}", "[1]", "[" * 100_000 + "]" * 100_000]
     messages = [message(f'{{"timestamp":1,"{field}":{value}}}'.encode(), row) for row, value in enumerate(odd)]
-    compare(messages)
+    slow = set(compare(messages))
+    compare([one for one in messages if one.offset() not in slow])  # One bad record changes how all are parsed.
     for one in messages if field in ("timestamp", "receivedAt", "userId") else ():
         compare([one])
 
