@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from operator import call
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 from confluent_kafka import Message
@@ -39,12 +39,22 @@ def event_headers(source: str | None, correlation_id: str) -> Headers:
 
 
 def headers_of(message: Message) -> Headers:
-    try:
-        # The client can return with an exception set. `call` notices, which a direct call stops doing once warm.
-        return list(call(message.headers) or [])  # pyright: ignore[reportReturnType]
-    except (ValueError, SystemError):  # The client cannot give headers whose names are not UTF-8.
-        message.set_headers([])  # Asked again, it would give a broken tuple, and reading that ends the process.
-        return []
+    return list(_headers_of_each([message])[0] or [])
+
+
+def _headers_of_each(messages: Sequence[Message]) -> list[Headers | None]:
+    """The client cannot give headers whose names are not UTF-8, so such a message has none.
+
+    It then returns with an exception set. `map` notices that, which a direct call stops doing once it is warm.
+    """
+    found, rest = list[Headers | None](), iter(messages)
+    while len(found) < len(messages):
+        try:
+            found.extend(map(methodcaller("headers"), rest))  # It keeps those before an error.
+        except (ValueError, SystemError):
+            messages[len(found)].set_headers([])  # Asked again, it would give a broken tuple that ends the process.
+            found.append(None)
+    return found
 
 
 def decode_message(message: Message, epoch: int = 0, registry: Registry | None = None) -> ClickEvent:
@@ -64,7 +74,8 @@ def decode_message(message: Message, epoch: int = 0, registry: Registry | None =
 def redriven(messages: Sequence[Message]) -> list[int]:
     """The index of each message that may name its first record."""
     names = {FIRST_POSITION, FIRST_TIMESTAMP}
-    return [row for row, headers in enumerate(map(headers_of, messages)) for name, _ in headers if name in names]
+    found = enumerate(_headers_of_each(messages))
+    return [row for row, headers in found if headers for name, _ in headers if name in names]
 
 
 def _matching(pattern: bytes, value: str | bytes | None) -> str | None:
