@@ -24,7 +24,8 @@ def now_ms() -> int:
 
 def to_ms(moment: datetime, zone: tzinfo = UTC) -> int:
     """A time that names no zone is in `zone`."""
-    return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - UNIX_EPOCH) // MILLISECOND
+    span = (moment if moment.tzinfo else moment.replace(tzinfo=zone)) - UNIX_EPOCH
+    return span.days * DAY + span.seconds * SECOND + span.microseconds // 1000  # Dividing the span is slower.
 
 
 def from_ms(instant: int, zone: tzinfo = UTC) -> datetime:

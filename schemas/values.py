@@ -23,7 +23,10 @@ MAX_REVENUE = 10**9
 NO_ID = frozenset({"", "undefined", "null", "None", "[object Object]"})
 
 _EXACT = Context(prec=40, rounding=ROUND_HALF_EVEN)
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+# `json.dumps` makes one of these for each call, which takes longer than writing a few properties.
+_json_pieces = json.encoder.c_make_encoder(  # pyright: ignore[reportAttributeAccessIssue]
+    None, json.JSONEncoder().default, json.encoder.encode_basestring, None, ":", ",", False, False, True
+)
 
 
 def text(value: Any) -> str | None:
@@ -31,7 +34,7 @@ def text(value: Any) -> str | None:
     if value is None:
         return None
     if isinstance(value, str):
-        return (value if value.isascii() and "\x00" not in value else repair(value)) or None
+        return repair(str.__str__(value)) or None  # Plain text, also for a member of an enum.
     if isinstance(value, UUID):
         return str(value)
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
@@ -122,13 +125,15 @@ def revenue_amount(units: int) -> Decimal:
 
 def json_value(value: Any, privacy: Privacy | None = None, name: str = "", depth: int = 0, cut: bool = False) -> Any:
     """The value as JSON can hold it, with its text repaired. What is nested too deep raises, unless it may be `cut`."""
+    if type(value) is dict:
+        return _json_container(value, privacy, name, depth + 1, cut)
     if isinstance(value, str):
         return privacy.url(repair(value)) if privacy and privacy.denied else repair(value)
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
-    if isinstance(value, (dict, list, tuple, Mapping)):
+    if isinstance(value, (list, tuple, Mapping)):
         return _json_container(value, privacy, name, depth + 1, cut)
     if isinstance(value, Decimal):
         return float(value) if value.is_finite() and Decimal(repr(float(value))) == value else str(value)
@@ -144,6 +149,8 @@ def _json_container(value: Any, privacy: Privacy | None, name: str, depth: int, 
         if cut:
             return "…"
         raise ValueError(f"properties are nested more than {MAX_NESTING} deep")
+    if type(value) is dict and privacy is None and _is_plain(value):
+        return value.copy()
     if isinstance(value, (list, tuple)):
         return [json_value(v, privacy, name, depth, cut) for v in value if not (privacy and privacy.drops(name, v))]
     kept = {}
@@ -154,6 +161,19 @@ def _json_container(value: Any, privacy: Privacy | None, name: str, depth: int, 
     return kept
 
 
+def _is_plain(mapping: Mapping[Any, Any]) -> bool:
+    """Whether it is flat and needs no repair, as most properties are."""
+    for key, item in mapping.items():
+        if type(key) is not str or not key.isascii() or "\x00" in key:
+            return False
+        if (kind := type(item)) is str:
+            if not item.isascii() or "\x00" in item:
+                return False
+        elif not (kind is int or kind is bool or item is None or (kind is float and math.isfinite(item))):
+            return False
+    return True
+
+
 def properties_text(properties: Mapping[str, Any]) -> str | None:
     """The wire form of properties that `json_value` has passed."""
-    return _to_json(properties) if properties else None
+    return "".join(_json_pieces(properties, 0)) if properties else None

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from importlib import resources
 from typing import Any, NamedTuple
@@ -57,31 +57,29 @@ def _long(number: int) -> bytes:
     return bytes(out)
 
 
-_LENGTHS = {branch: [branch + _long(length) for length in range(2048)] for branch in (b"", b"\x02")}
-_instant = lru_cache(maxsize=256)(_long)
-# Each field, its branch of the union if it may be null, and for text what precedes it, by size. Any other is a long.
-_LAYOUT = [
-    (FIELD_NAMES[field["name"]], branch, _LENGTHS[branch] if "string" in field["type"] else None)
-    for field in CURRENT.parsed["fields"]
-    for branch in [b"\x02" * isinstance(field["type"], list)]
-]
+def _bytes_of(field: Mapping[str, Any]) -> str:
+    """A Python expression for one field of `record`, which is text or a long, and may be null."""
+    value, is_text = f"record.get({FIELD_NAMES[field['name']]!r})", "string" in field["type"]
+    if not isinstance(field["type"], list):
+        return f"sizes[len(data := {value}.encode())], data" if is_text else f"long({value})"
+    present = "union_sizes[len(data := value.encode())] + data" if is_text else "b'\\x02' + long(value)"
+    return f"b'\\x00' if (value := {value}) is None else {present}"
 
 
-def encode_record(record: Mapping[str, Any]) -> bytes:
-    """Fields that have been checked. fastavro takes three times as long, and a test holds the two equal."""
-    parts = [CURRENT.header]
-    for name, branch, heads in _LAYOUT:
-        if (value := record.get(name)) is None:
-            if not branch:
-                raise ValueError(f"the event has no {WIRE_NAMES[name]}")
-            parts.append(b"\x00")
-        elif heads:
-            data = value.encode()
-            try:
-                parts.append(heads[len(data)])
-            except IndexError:
-                parts.append(branch + _long(len(data)))
-            parts.append(data)
-        else:
-            parts.append(branch + _instant(value))
-    return b"".join(parts)
+class _Sizes(dict[int, bytes]):
+    """What precedes text of each size."""
+
+    def __init__(self, branch: bytes) -> None:
+        super().__init__({size: branch + _long(size) for size in range(2048)})
+        self._branch = branch
+
+    def __missing__(self, size: int) -> bytes:
+        return self._branch + _long(size)
+
+
+# One expression for the whole schema, built as `namedtuple` builds its methods. A loop takes 40 % longer.
+encode_record: Callable[[Mapping[str, Any]], bytes] = eval(
+    f"lambda record: b''.join((header, {', '.join(map(_bytes_of, CURRENT.parsed['fields']))}))",
+    {"header": CURRENT.header, "sizes": _Sizes(b""), "union_sizes": _Sizes(b"\x02"), "long": lru_cache(256)(_long)},
+)
+"""Fields that have been checked. fastavro takes four times as long, and a test holds the two equal."""

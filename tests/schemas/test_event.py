@@ -1,12 +1,19 @@
+import copy
 import decimal
+import inspect
+import os
+import pickle
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from enum import StrEnum
+from types import MappingProxyType
 from uuid import UUID
 
 import pytest
-from pydantic import ValidationError
+from pydantic import ValidationError, field_validator
 
-from clickstream.schemas import ClickEvent, decode, encode
+from clickstream.schemas import ClickEvent, decode, encode, values
+from clickstream.schemas.privacy import Privacy
 from clickstream.schemas.wire.codec import to_record
 
 NEW_YEAR = datetime(2026, 1, 1, tzinfo=UTC)
@@ -143,3 +150,63 @@ CIRCULAR["self"] = CIRCULAR
 def test_a_wrong_field_is_refused_with_the_cause(fields, cause):
     with pytest.raises(ValidationError, match=cause):
         event(**fields)
+
+
+class Kind(StrEnum):
+    SALE = "sale"
+
+
+GIVEN = [
+    {"user_id": "u"},
+    {"anonymous_id": 7, "event_id": "undefined", "url": "", "title": None, "properties": {}},
+    {"user_id": "é\x00", "event_id": UUID(int=1), "event_type": Kind.SALE, "origin": "import", "properties": []},
+    {"user_id": "u", "timestamp": 1767225600, "received_at": NEW_YEAR, "revenue": "1.5", "currency": "EUR"},
+    {"user_id": "u", "revenue": 1e30, "properties": MappingProxyType({"a": (1, Kind.SALE)})},
+    {"user_id": "u", "properties": {"a": "b", "c": 1.5, "d": None, "e": True}},
+    {"user_id": "u", "properties": {"a": "\x00", "b": float("inf"), "\x00": 1}},
+    {"userId": "u", "eventType": "x"},
+]
+
+
+@pytest.mark.parametrize("given", GIVEN)
+def test_the_constructor_gives_what_pydantic_gives(given):
+    ours, plain = ClickEvent(**given), ClickEvent.model_validate(given)
+    assert ours.model_fields_set == plain.model_fields_set
+    fresh = {name: getattr(ours, name) for name in {"event_id", "timestamp", "received_at"} - ours.model_fields_set}
+    assert [(name, type(value)) for name, value in ours] == [(name, type(value)) for name, value in plain]
+    assert ours.model_dump_json() == plain.model_copy(update=fresh).model_dump_json()
+    assert (ours.model_extra, ours.__pydantic_private__) == (plain.model_extra, plain.__pydantic_private__)
+    assert ours.properties is not given.get("properties")
+    assert ours.properties == values.json_value(ours.properties, Privacy())
+    assert pickle.loads(pickle.dumps(ours)) == copy.deepcopy(ours) == ours
+    with pytest.raises(ValidationError, match="frozen"):
+        ours.url = "/"
+
+
+def test_a_subclass_keeps_its_own_fields_and_validators():
+    class Purchase(ClickEvent):
+        event_type: str = "purchase"
+
+        @field_validator("url")
+        @classmethod
+        def _lower(cls, url):
+            return url.lower()
+
+    made = Purchase(user_id=1, url="/A")
+    assert (made.user_id, made.event_type, made.url) == ("1", "purchase", "/a")
+    assert "userId" in str(inspect.signature(ClickEvent))
+
+
+def test_ids_are_random_uuids_also_across_a_fork(monkeypatch):
+    monkeypatch.setattr("clickstream.schemas.event.now_ms", lambda: 1)  # All in one millisecond.
+    made = [event().event_id]
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        os._exit(os.write(writing, event().event_id.encode()))
+    os.waitpid(child, 0)
+    os.close(writing)
+    with os.fdopen(reading) as pipe:
+        made.append(pipe.read())
+    made += [event().event_id for _ in range(500)]
+    assert len(set(made)) == 502
+    assert all(str(UUID(each, version=4)) == each for each in made)
