@@ -32,6 +32,7 @@ bench: install
 	$(BIN)/python benchmarks/workers.py
 	$(BIN)/python benchmarks/imports.py
 	$(BIN)/python benchmarks/apps.py
+	$(BIN)/python benchmarks/send.py
 	$(BIN)/python benchmarks/collect.py
 	$(BIN)/python benchmarks/spool.py
 	$(BIN)/python benchmarks/archive.py

@@ -5,64 +5,83 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from functools import partial
 
 from confluent_kafka import KafkaError
 
 from ...common.settings import Settings
 from ...schemas.event import ClickEvent
 from ...schemas.wire.records import KafkaRecord
-from .errors import DeliveryError, DeliveryTimeout, QueueFull
+from .errors import DeliveryError, DeliveryTimeout, QueueFull, cannot_connect
+from .failures import Failures
 from .receipt import Outcome, Receipt, Stored
 from .sender import Sender
 
 log = logging.getLogger(__name__)
 
-OnFailure = Callable[[ClickEvent, DeliveryError], None]
-
 _QUIET_SECONDS = 30
 _RELEASED_AT_ONCE = 500
+_SENDS_BETWEEN_POLLS = 64
+_BUSY_SECONDS = 0.01
+
+
+class _Sent(Receipt):
+    """A receipt that takes Kafka's answer itself, which spares each send a callback of its own."""
+
+    def __init__(self, event_id: str, sender: "BackgroundSender") -> None:
+        self.event_id, self._sender = event_id, sender
+
+    def _answered(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Stored):
+            self._settle(outcome)
+            del self._sender._pending[self]
+        else:
+            self._sender._failures.append((self, outcome))
 
 
 class BackgroundSender:
     """Failures are reported on its own thread with no lock held, since that runs the application's code."""
 
-    def __init__(self, settings: Settings, on_failure: OnFailure) -> None:
+    def __init__(self, settings: Settings, failures: Failures) -> None:
         self._sender = Sender(settings, settings.topic.name, {"error_cb": self._on_client_error})
-        self._sender.connect()  # So that wrong settings are named by the first send, even while it is held.
-        self.framing, self._on_failure = self._sender.framing, on_failure
-        self._pending: dict[Receipt, ClickEvent] = {}
+        try:
+            self._sender.connect()  # So that wrong settings are named by the first send, even while it is held.
+        except BaseException:
+            self._sender.close()
+            raise
+        self.framing, self._report = self._sender.framing, failures.report
+        self._keeps_events = failures.on_error is not None  # They are most of a waiting send's memory.
+        self._pending: dict[Receipt, ClickEvent | None] = {}
         self._failures: deque[tuple[Receipt, DeliveryError]] = deque()
-        self._unraised: tuple[int, DeliveryError | None] = 0, None  # How many have failed, and the first.
         # What waits for the registry, within the same limits as the queue of Kafka's client.
-        self._backlog: deque[tuple[Receipt, KafkaRecord]] = deque()
+        self._backlog: deque[tuple[_Sent, KafkaRecord]] = deque()
         self._most_events = int(settings.kafka.client.get("queue.buffering.max.messages", 100_000)) or math.inf
         self._room = int(settings.kafka.client.get("queue.buffering.max.kbytes", 1 << 20)) << 10
         self._sends, self._closes_by = 0, math.inf
+        self._polled_at = self._busy_until = 0.0
         self._warned: dict[int, float] = {}
         self._poller = threading.Thread(target=self._run, name="clickstream-acks", daemon=True)
         self._is_closed = False
         self._poller.start()
 
     def send(self, event: ClickEvent, record: KafkaRecord) -> Receipt:
-        receipt = Receipt(event.event_id)
+        receipt = _Sent(event.event_id, self)
         with self._sender.lock:
             if self._is_closed:
                 raise DeliveryError("The producer is closed.")
-            self._pending[receipt] = event
+            self._pending[receipt] = event if self._keeps_events else None
             try:
                 if self.framing.header and not self._backlog:
-                    self._sender.send((record,), partial(self._ended, receipt))
+                    self._sender.send((record,), receipt._answered)
                 else:
                     self._hold(receipt, record)
-            except BaseException:
+            except BaseException as error:
                 del self._pending[receipt]
+                if self._sender.client is None and isinstance(error, Exception):  # It failed, and has no successor.
+                    raise cannot_connect(error) from error
                 raise
             self._sends += 1
-        # A busy sender keeps the interpreter from the polling thread, and the queue would fill.
-        if self._sends % 64 == 0:
-            self._poll(0)
+        if self._sends % _SENDS_BETWEEN_POLLS == 0:
+            self._poll_as_sender()
         return receipt
 
     def wait(self, timeout: float | None) -> int:
@@ -75,13 +94,6 @@ class BackgroundSender:
                 break
         return sum(not receipt.done() for receipt in awaited)
 
-    def raise_failures(self) -> None:
-        """Those since the last call."""
-        with self._sender.lock:
-            (count, first), self._unraised = self._unraised, (0, None)
-        if first:
-            raise type(first)(f"{count:,} event(s) were not acknowledged. {first}")
-
     def close(self, timeout: float) -> None:
         with self._sender.lock:
             self._closes_by, self._is_closed = min(self._closes_by, time.monotonic() + timeout), True
@@ -91,10 +103,12 @@ class BackgroundSender:
 
     def _run(self) -> None:
         while not self._is_closed or (self._pending and time.monotonic() < self._closes_by):
-            has_failed = self._poll(0 if self._backlog and self._release() else 0.05)
             self._report_failures()
-            if has_failed:  # Or a user without the ACL would reconnect in a loop.
-                time.sleep(0.5)
+            if not self._backlog and (rest := self._busy_until - time.monotonic()) > 0:
+                time.sleep(rest)
+            elif self._poll(0 if self._backlog and self._release() else 0.05):
+                self._report_failures()
+                time.sleep(0.5)  # Or a user without the ACL would reconnect in a loop.
         failure = DeliveryTimeout("The producer closed before Kafka answered. The event may still be stored.")
         if problem := self.framing.problem:
             failure = DeliveryTimeout(f"The producer closed before the event could be sent. {problem}")
@@ -103,7 +117,15 @@ class BackgroundSender:
         self._report_failures()
         self._sender.close()
 
-    def _hold(self, receipt: Receipt, record: KafkaRecord) -> None:
+    def _poll_as_sender(self) -> None:
+        """While sends come fast, the thread stands back: handing it the interpreter for each answer is costly."""
+        now = time.monotonic()
+        if now - self._polled_at < _BUSY_SECONDS:
+            self._busy_until = now + _BUSY_SECONDS
+        self._polled_at = now
+        self._poll(0)
+
+    def _hold(self, receipt: _Sent, record: KafkaRecord) -> None:
         if len(self._backlog) >= self._most_events or len(record.value or b"") > self._room:
             raise QueueFull
         self._backlog.append((receipt, record))
@@ -120,7 +142,7 @@ class BackgroundSender:
                 try:
                     if header is None:
                         raise DeliveryError(f"The event was not sent. {refused}")
-                    self._sender.send((record,), partial(self._ended, receipt))
+                    self._sender.send((record,), receipt._answered)
                 except QueueFull:
                     return False
                 except DeliveryError as failure:
@@ -134,20 +156,10 @@ class BackgroundSender:
         except Exception:
             log.exception("A callback in kafka.client raised")
 
-    def _ended(self, receipt: Receipt, outcome: Outcome) -> None:
-        if isinstance(outcome, Stored):
-            receipt._settle(outcome)
-            del self._pending[receipt]
-        else:
-            self._failures.append((receipt, outcome))
-
     def _report_failures(self) -> None:
         while self._failures:
             receipt, failure = self._failures.popleft()
-            with self._sender.lock:
-                self._unraised = self._unraised[0] + 1, self._unraised[1] or failure
-            self._on_failure(self._pending[receipt], failure)
-            receipt._settle(failure)
+            self._report(self._pending[receipt], receipt, failure)
             del self._pending[receipt]
 
     def _on_client_error(self, error: KafkaError) -> None:

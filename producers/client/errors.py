@@ -22,6 +22,17 @@ class QueueFull(DeliveryError):
     """Too many events are waiting for Kafka. This one was not sent."""
 
 
+class BadEvent(DeliveryError, TypeError, ValueError):
+    """What was given to send is no `ClickEvent`, or one that was changed after its checks."""
+
+
+def cannot_connect(error: Exception) -> DeliveryError:
+    """No client could be made, as when the settings name no Kafka."""
+    return DeliveryError(
+        str(error) if isinstance(error, ClickstreamError) else f"Kafka's client did not start: {error}."
+    )
+
+
 def refusal(error: KafkaError, topic: str | None) -> DeliveryError:
     if error.code() in _NO_TOPIC:
         return DeliveryError(f"Kafka has no topic {topic!r}. `clickstream topics apply` creates it.")

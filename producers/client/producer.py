@@ -1,13 +1,12 @@
 """The producer that lives inside an application."""
 
+import asyncio
 import logging
-import multiprocessing.util
+import math
 import os
 import threading
-import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from ...common.errors import ClickstreamError
@@ -16,23 +15,14 @@ from ...schemas.event import ClickEvent
 from ...schemas.registry.client import open_registry
 from ...schemas.values import text
 from ...schemas.wire.records import KafkaRecord
-from .background import BackgroundSender, OnFailure
-from .errors import DeliveryError, DeliveryTimeout, QueueFull
-from .receipt import Receipt, Stored
+from .connections import Connection, KafkaConnection, NoConnection
+from .errors import BadEvent, DeliveryError, cannot_connect
+from .failures import Failures
+from .receipt import Receipt
 from .sender import record_of
-from .transaction import Transaction, TransactionalSender, not_stored
+from .transaction import Transaction
 
 log = logging.getLogger(__name__)
-
-
-class _Senders:
-    """One process's, as they cannot cross a fork."""
-
-    def __init__(self, settings: Settings, on_failure: OnFailure, at_exit: Callable[[], None]) -> None:
-        self.background = BackgroundSender(settings, on_failure)
-        self.transactional = TransactionalSender(settings, self.background.framing)
-        # Unlike atexit, this also runs in the children of multiprocessing, and only in this process.
-        self.at_exit = multiprocessing.util.Finalize(None, at_exit, exitpriority=10)
 
 
 class ClickProducer:
@@ -63,65 +53,53 @@ class ClickProducer:
             topic=_given(name=topic),
             **_given(shutdown_timeout=shutdown_timeout),
         )
-        # Refuses a wrong URL, and loads the client now: a child forked during that import could never repeat it.
-        open_registry(self._settings)
         self._source, self._version = text(source), text(version)
         self._on_error = on_error
         self._closed = False
         # A parent's client stays referenced in a child, where freeing it would wait for threads that are gone.
-        self._senders: dict[int, _Senders] = {}
+        self._connections: dict[int, Connection] = {}
         self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+        self._prepare()
 
     def send(self, event: ClickEvent, *, block: bool = False, timeout: float | None = None) -> Receipt:
-        """Queue an event and return at once. With `block`, wait up to `timeout` for room in a full queue."""
-        record = record_of(event, source=self._source, version=self._version)
+        """Queue an event and return at once. With `block`, wait up to `timeout` for room in a full queue.
+
+        Whatever it raises is a `DeliveryError`.
+        """
+        record = self._record(event)
         if transaction := Transaction.current(self):
             return transaction.hold(event.event_id, record)
-        started = time.monotonic()
-        while True:
-            try:
-                return self._connect().background.send(event, record)
-            except QueueFull:
-                if not block or (timeout is not None and time.monotonic() - started >= timeout):
-                    if problem := self._connect().background.framing.problem:
-                        raise QueueFull(f"The event was not sent: the queue is full. {problem}") from None
-                    raise QueueFull(
-                        "The event was not sent: the queue for Kafka is full. Check that Kafka is up, "
-                        "or wait for room with send(event, block=True)."
-                    ) from None
-                time.sleep(0.005)
+        return self._connect().send(event, record, 0 if not block else math.inf if timeout is None else timeout)
 
     def transaction(self, timeout: float | None = None) -> Transaction:
         """A `with` or `async with` block whose sends are stored together when it ends, or not at all.
 
         Leaving it waits up to `timeout` for Kafka, and raises `DeliveryError` unless they are stored.
         """
-        return Transaction(self, partial(self._commit, self._deadline(timeout)))
+        return Transaction(self, lambda records: self._connect().commit(records, self._deadline(timeout)))
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait for every event sent so far, and raise if any since the last flush was not stored."""
-        if here := self._senders.get(os.getpid()):
-            waiting = here.background.wait(timeout := self._deadline(timeout))
-            here.background.raise_failures()
-            if waiting and (problem := here.background.framing.problem):
-                raise DeliveryTimeout(
-                    f"{waiting:,} event(s) still wait after {timeout:g} s, and may be stored. {problem}"
-                )
-            if waiting:
-                raise DeliveryTimeout(
-                    f"Kafka did not acknowledge {waiting:,} event(s) within {timeout:g} s. They may still be stored."
-                )
+        if here := self._connections.get(os.getpid()):
+            here.failures.raise_new(here.wait(self._deadline(timeout)))
 
     def close(self, timeout: float | None = None) -> None:
         """Like `flush`, but give up on what is still waiting at the deadline, and disconnect."""
         with self._locks[os.getpid()]:
             self._closed = True
-        if here := self._senders.get(os.getpid()):
-            deadline = time.monotonic() + self._deadline(timeout)
-            here.transactional.close(deadline - time.monotonic())
-            here.background.close(deadline - time.monotonic())
-            here.at_exit.cancel()  # Only now, so that an interrupted close is finished at exit.
-            here.background.raise_failures()
+        if here := self._connections.get(os.getpid()):
+            here.close(self._deadline(timeout))
+            here.failures.raise_new()
+
+    async def aflush(self, timeout: float | None = None) -> None:
+        """`flush`, without blocking the event loop."""
+        if here := self._connections.get(os.getpid()):
+            # Only the waiting is the thread's. It goes on if the task is cancelled, and would swallow a failure.
+            here.failures.raise_new(await asyncio.to_thread(here.wait, self._deadline(timeout)))
+
+    async def aclose(self, timeout: float | None = None) -> None:
+        """`close`, without blocking the event loop. Cancelling the task does not stop the closing."""
+        await asyncio.shield(asyncio.to_thread(self.close, timeout))
 
     def __enter__(self) -> Self:
         return self
@@ -132,24 +110,50 @@ class ClickProducer:
         else:
             self._close_and_log()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await asyncio.shield(asyncio.to_thread(self.__exit__, kind))
+
+    def _record(self, event: ClickEvent) -> KafkaRecord:
+        """Every event passes here, wherever it goes."""
+        if not isinstance(event, ClickEvent):
+            raise BadEvent(f"The event was not sent: it must be a ClickEvent, not {type(event).__name__}.")
+        try:
+            return record_of(event, source=self._source, version=self._version)
+        except DeliveryError:
+            raise
+        except Exception as error:  # Neither `model_copy` nor a change to the properties is checked.
+            raise BadEvent(f"The event was not sent: it was given a wrong value after it was made: {error}.") from error
+
     def _deadline(self, timeout: float | None) -> float:
         return self._settings.shutdown_timeout.total_seconds() if timeout is None else timeout
 
-    def _connect(self) -> _Senders:
-        with self._locks[pid := os.getpid()]:
+    def _prepare(self) -> None:
+        if self._settings.producer.enabled:
+            # Refuses a wrong URL, and loads the client now: a child forked during that import could never repeat it.
+            open_registry(self._settings)
+        else:
+            log.info("producer.enabled is false, so events are checked and not sent.")
+
+    def _open(self) -> Connection:
+        if self._settings.producer.enabled:
+            return KafkaConnection(self._settings, self._failures(), self._close_and_log)
+        return NoConnection(self._settings.topic.name, self._failures())
+
+    def _connect(self) -> Connection:
+        if (here := self._connections.get(pid := os.getpid())) and not self._closed:
+            return here
+        with self._locks[pid]:
             if self._closed:
                 raise DeliveryError("The producer is closed.")
-            if pid not in self._senders:
-                self._senders[pid] = _Senders(self._settings, self._failed, self._close_and_log)
-            return self._senders[pid]
-
-    def _commit(self, timeout: float, records: Sequence[KafkaRecord]) -> list[Stored]:
-        deadline, here = time.monotonic() + timeout, self._connect()
-        here.background.framing.wait(timeout)
-        # The transaction has a client of its own, and must not overtake the other's events.
-        if waiting := here.background.wait(deadline - time.monotonic()):
-            raise not_stored(DeliveryTimeout(f"Kafka did not acknowledge the {waiting:,} event(s) sent before it."))
-        return here.transactional.commit(records, deadline)
+            if pid not in self._connections:
+                try:
+                    self._connections[pid] = self._open()
+                except Exception as error:
+                    raise cannot_connect(error) from error
+            return self._connections[pid]
 
     def _close_and_log(self) -> None:
         try:
@@ -157,14 +161,12 @@ class ClickProducer:
         except ClickstreamError as error:
             log.error("%s", error)
 
-    def _failed(self, event: ClickEvent, failure: DeliveryError) -> None:
-        log.error("Event %r was not acknowledged. %s", event.event_id, failure)
-        try:
-            if self._on_error:
-                sent = {"source": event.source or self._source, "version": event.version or self._version}
-                self._on_error(event.model_copy(update=sent), failure)
-        except BaseException:  # Even sys.exit() must not end the thread that reports the other events.
-            log.exception("on_error raised")
+    def _failures(self) -> Failures:
+        def as_sent(event: ClickEvent, failure: DeliveryError) -> None:
+            sent = {"source": event.source or self._source, "version": event.version or self._version}
+            on_error(event.model_copy(update=sent), failure)  # pyright: ignore[reportOptionalCall]
+
+        return Failures(as_sent if (on_error := self._on_error) else None)
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

@@ -24,6 +24,8 @@ class Receipt:
     """Wait for it with `result()` or `await`, or ignore it: the producer reports failures either way."""
 
     _outcome: Outcome | None = None
+    _is_held: Callable[[], bool] | None = None
+    _future: "Future[Stored] | None" = None
 
     def __init__(
         self, event_id: str, future: "Future[Stored] | None" = None, is_held: Callable[[], bool] | None = None
@@ -33,7 +35,7 @@ class Receipt:
             self._future = future
 
     def done(self) -> bool:
-        return self._outcome is not None or ("_future" in vars(self) and self._future.done())
+        return self._outcome is not None or (self._future is not None and self._future.done())
 
     def result(self, timeout: float | None = None) -> Stored:
         """Wait until every in-sync replica holds the event, or raise `DeliveryError`."""
@@ -42,7 +44,7 @@ class Receipt:
             raise DeliveryTimeout(
                 f"Kafka did not acknowledge event {self.event_id!r} within {timeout:g} s. It may still be stored."
             )
-        return self._future.result()
+        return self._awaited().result()
 
     def __await__(self) -> Generator[Any, None, Stored]:
         self._refuse_to_hang()
@@ -50,7 +52,7 @@ class Receipt:
 
     def _settle(self, outcome: Outcome) -> None:
         self._outcome = outcome
-        if "_future" in vars(self):
+        if self._future is not None:
             with suppress(InvalidStateError):  # The first to wait may have come at the same moment.
                 self._future.set_result(outcome) if isinstance(outcome, Stored) else self._future.set_exception(outcome)
 
@@ -59,6 +61,8 @@ class Receipt:
 
     def _awaited(self) -> "Future[Stored]":
         """A future costs a third of a send, so only a receipt that somebody waits for gets one."""
+        if self._future is not None:
+            return self._future
         future: Future[Stored] = Future()
         future.set_running_or_notify_cancel()  # Cancelling an `await` must not cancel the send.
         future = vars(self).setdefault("_future", future)

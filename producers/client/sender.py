@@ -35,6 +35,7 @@ _TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 _FINAL_REFUSAL = 3
 # A broker limits a batch after compression, the client before it. What the main topic took must pass.
 _ANY_SIZE = {"message.max.bytes": 10**9, "compression.type": "zstd"}
+_new = tuple.__new__  # A named tuple's own is a Python function, and is felt in every send.
 
 
 def record_of(
@@ -51,11 +52,13 @@ def record_of(
         check_unaddressed(record["source"])
     except InvalidEvent as error:
         raise DeliveryError(f"The event's {error}.") from None
-    try:
-        check_size(record)
-    except InvalidEvent:
-        raise DeliveryError(f"The event has too many bytes of text: the limit is {MAX_EVENT_BYTES:,}.") from None
-    return kafka_record(record, topic)
+    made = kafka_record(record, topic)
+    if 2 * len(made.value or b"") > MAX_EVENT_BYTES:  # The value has all the text, and none counts more than twice.
+        try:
+            check_size(record)
+        except InvalidEvent:
+            raise DeliveryError(f"The event has too many bytes of text: the limit is {MAX_EVENT_BYTES:,}.") from None
+    return made
 
 
 class Framing:
@@ -121,7 +124,7 @@ class _Delivery:
         else:
             self._left -= 1
             if not self._left:
-                self.end(Stored(message.topic() or "", message.partition() or 0, offset))
+                self.end(_new(Stored, (message.topic(), message.partition(), offset)))
 
     def end(self, outcome: Outcome) -> None:
         if on_end := self._open.pop(self, None):

@@ -38,8 +38,10 @@ class Transaction:
 
     @staticmethod
     def current(producer: object) -> "Transaction | None":
-        entered = reversed(_ENTERED.get())
-        return next((each for each in entered if each._producer is producer and each._is_open_here()), None)
+        for each in _ENTERED.get()[::-1]:
+            if each._producer is producer and each._is_open_here():
+                return each
+        return None
 
     def hold(self, event_id: str, record: KafkaRecord) -> Receipt:
         receipt = Receipt(

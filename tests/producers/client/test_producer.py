@@ -143,6 +143,56 @@ def test_a_receipt_can_be_awaited_and_cancelling_the_wait_does_not_cancel_the_se
     assert stored_ids(settings) == ["impatient", "patient"]
 
 
+def test_flushing_and_leaving_do_not_block_the_event_loop(down):
+    async def main():
+        with pytest.raises(DeliveryTimeout, match=r"^1 event.*closed before"):
+            async with ClickProducer(down, on_error=from_the_loop) as producer:
+                receipt = producer.send(click())
+                flushing = asyncio.create_task(producer.aflush(60))
+                await asyncio.sleep(0)
+                assert not flushing.done()
+                flushing.cancel()
+        assert receipt.done()
+
+    def from_the_loop(*_):
+        """It runs while the producer closes, and gets no answer from a loop that is blocked."""
+        answers.append(asyncio.run_coroutine_threadsafe(asyncio.sleep(0, "awake"), runner.get_loop()).result(10))
+
+    answers = []
+    with asyncio.Runner() as runner:
+        runner.run(main())
+    assert answers == ["awake"]
+
+
+def test_async_flush_and_close_wait_for_kafka(settings):
+    async def main():
+        first = producer.send(click("a"))
+        await producer.aflush()
+        assert first.done()
+        second = producer.send(click("b"))
+        await producer.aclose()
+        assert second.done()
+
+    producer = ClickProducer(settings, client={"linger.ms": 200})
+    asyncio.run(main())
+    assert stored_ids(settings) == ["a", "b"]
+
+
+def test_receipts_complete_after_a_burst_with_no_further_call(settings):
+    with ClickProducer(settings) as producer:
+        receipts = [producer.send(click(str(n))) for n in range(5000)]
+        wait_for(lambda: all(receipt.done() for receipt in receipts), 60)
+    assert [receipt.result(0).offset for receipt in receipts] == list(range(5000))
+
+
+def test_a_disabled_producer_sends_nothing(settings):
+    with ClickProducer(settings.replace(producer={"enabled": False})) as producer:
+        producer.send(click("unsent"))
+    with ClickProducer(settings) as producer:
+        producer.send(click("sent"))
+    assert stored_ids(settings) == ["sent"]
+
+
 @pytest.mark.parametrize(("compression", "codec"), [(None, 4), ("gzip", 1)])
 def test_batches_are_idempotent_and_compressed_with_zstd_or_gzip(kafka, settings, compression, codec):
     with ClickProducer(settings, compression=compression) as producer:
