@@ -10,12 +10,13 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import sqlalchemy as sa
-from sqlalchemy import event, exc
-
-from .errors import RECOVER, ClickstreamError, Damaged, Unavailable
+from .errors import RECOVER, ClickstreamError, Damaged, Unavailable, needing_extra
 from .settings import Settings
 from .times import MILLISECOND
+
+with needing_extra("outbox", "The outbox"):
+    import sqlalchemy as sa
+    from sqlalchemy import URL, event, exc
 
 # A refused connection carries no error code, only the server's words.
 _REFUSED = re.compile(
@@ -27,7 +28,7 @@ _TIMEOUTS = (
 )
 
 
-def _parse_url(text: str, setting: str) -> sa.URL:
+def _parse_url(text: str, setting: str) -> URL:
     try:
         url = sa.make_url(text)
     except (exc.ArgumentError, ValueError):
@@ -50,7 +51,7 @@ class Database:
         store, is_ours = settings.store, other is None
         self._kind, self._setting = ("store", "store.url") if is_ours else ("database", "outbox.url")
         given = other or (store.url.get_secret_value() if store.url else None)
-        default = sa.URL.create("sqlite", database=str(settings.data_dir / "store.db"))
+        default = URL.create("sqlite", database=str(settings.data_dir / "store.db"))
         url = _parse_url(given, self._setting) if given else default
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.name = url.set(drivername=url.get_backend_name(), query={}).render_as_string(hide_password=True)

@@ -1,7 +1,8 @@
 """Failures that a user can act on. Each message gives the cause and then the way out."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 RECOVER = "Run `clickstream recover`, which says what is lost and how it would mend that."
 
@@ -20,6 +21,22 @@ class Damaged(ClickstreamError):
 
 class WrongChoice(ClickstreamError):
     """Wrong usage for a command, and status 400 for a route."""
+
+
+class MissingExtra(ClickstreamError, ImportError):
+    """The client was installed without the extra that a feature needs."""
+
+
+@contextmanager
+def needing_extra(extra: str, feature: str) -> Iterator[None]:
+    """Around the import of a library that the client has only with an extra."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtra(
+            f"{feature} needs the extra {extra!r} of clickstream-client: {error}.\n"
+            f"Install the client with it, as in `pip install './client[{extra}]'`."
+        ) from error
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

@@ -5,10 +5,12 @@ Clocks decide only when a lease may be taken over. A write is safe because it re
 
 from collections.abc import Collection
 
-import sqlalchemy as sa
-
 from .database import upsert
+from .errors import needing_extra
 from .times import SECOND, now_ms
+
+with needing_extra("outbox", "The outbox"):
+    import sqlalchemy as sa
 
 TERM = 10 * SECOND
 

@@ -58,7 +58,7 @@ Channels = Annotated[dict[str, Any], AfterValidator(_channels)]
 class ExcludeRule(Section):
     """Events that match every field given are not counted. Times without a zone are in `timezone`."""
 
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+    model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
 
     site: str | None = None
     event_type: str | None = None

@@ -9,14 +9,15 @@ from contextlib import closing, contextmanager
 from itertools import chain
 from typing import Any
 
-import sqlalchemy as sa
-
 from ...common import leases
 from ...common.database import lock
-from ...common.errors import ClickstreamError
+from ...common.errors import ClickstreamError, needing_extra
 from ...schemas.event import ClickEvent
 from ...schemas.wire.records import KafkaRecord
 from ..client.sender import record_of
+
+with needing_extra("outbox", "The outbox"):
+    import sqlalchemy as sa
 
 __all__ = ["add", "create_tables", "waiting"]
 

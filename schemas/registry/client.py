@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from ...common.errors import ClickstreamError, Unavailable
+from ...common.errors import ClickstreamError, Unavailable, needing_extra
 from ...common.settings import Settings
 from ..wire.avro import CURRENT, Schema, confluent_header
 
@@ -32,7 +32,8 @@ class Registry:
     """Whatever is not the registry's own answer raises `Unavailable`. An instance does not survive a fork."""
 
     def __init__(self, url: str) -> None:
-        from confluent_kafka import schema_registry  # It takes longer to load than all the rest of a producer.
+        with needing_extra("registry", "The setting schema_registry.url"):
+            from confluent_kafka import schema_registry  # It takes longer to load than all the rest of a producer.
 
         codecs.lookup("idna")  # Else the first request imports it, and a fork just then would hang the child.
         self.address, credentials = _split_url(url)

@@ -4,15 +4,17 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import avro.schema
-from avro.compatibility import (
-    ReaderWriterCompatibilityChecker,
-    SchemaCompatibilityType,
-    lookup_writer_field,
-    schema_name_equals,
-)
-
+from ...common.errors import needing_extra
 from ..wire.avro import Schema, parse_schema
+
+with needing_extra("registry", "Comparing schemas"):
+    import avro.schema
+    from avro.compatibility import (
+        ReaderWriterCompatibilityChecker,
+        SchemaCompatibilityType,
+        lookup_writer_field,
+        schema_name_equals,
+    )
 
 
 def parse_record_schema(text: str) -> Schema:
