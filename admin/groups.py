@@ -140,7 +140,7 @@ def _loss(connection: sa.Connection, group: Group) -> str:
     return (
         f"{group.name} loses its offsets, its state, and {left:,} timer(s) and waiting event(s). "
         "Its dead letters can no longer be redriven."
-    ) + (f" So go the events that wait in {group.topic}." if group.topic else "")
+    ) + (f" The events that wait in {group.topic} are lost too." if group.topic else "")
 
 
 def _still_running(name: str) -> ClickstreamError:

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from ...common.errors import ClickstreamError
 from ...common.kafka.cluster import Cluster, UnknownTopic
 from ...common.kafka.groups import committed_offsets, members_of, set_offsets
+from ...common.settings.bridges import bridge_name
 from ...common.times import from_ms, now_ms
 from ...consumers.app.app import consumers_of
 from ...consumers.app.declarations import Aggregate
@@ -37,7 +38,9 @@ def find(job: Job) -> Iterator[Damage]:
         groups = {name: g for name, g in (read_groups(connection) if store.id else {}).items() if settings.owns(name)}
         left_at = {name: _left_at(connection, group.generation) for name, group in groups.items()}
         freezes = {name: read_generation(connection, group.generation).freeze for name, group in groups.items()}
-    for name, (kind, source) in (dict(_declared(job)) | {n: (g.kind, g.source) for n, g in groups.items()}).items():
+    known = dict(_declared(job)) | {name: (group.kind, group.source) for name, group in groups.items()}
+    # Another cluster may be down, and that must not keep the numbers from being mended.
+    for name, (kind, source) in sorted(known.items(), key=lambda item: bool(item[1][1].cluster)):
         if name not in readers and not (source.topic and left_at.get(name)):
             yield from _unknown(job, name, kind, source, contents)
         elif kind in COUNTING:
@@ -64,6 +67,8 @@ def _declared(job: Job) -> Iterator[tuple[str, tuple[str, Source]]]:
             yield name, (each.kind, Source(keyed_topic(name)))
         else:
             yield name, (each.kind, PIPELINE)
+    for bridge in settings.bridges:
+        yield settings.group(bridge_name(bridge.topic)), ("bridge", Source.named(settings, bridge.topic))
 
 
 def _left_at(connection: sa.Connection, generation: int) -> dict[tuple[int, int], int]:

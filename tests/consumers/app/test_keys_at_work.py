@@ -15,13 +15,14 @@ from random import Random
 import pytest
 
 from clickstream.admin import apply_topics, work_app
+from clickstream.admin.dead_letters import LetterFilter, list_letters, redrive
 from clickstream.admin.groups import delete_group, describe_group, list_groups, set_paused
 from clickstream.admin.offsets import Target, execute_reset, plan_reset
 from clickstream.admin.recover import recover
 from clickstream.admin.recover.job import Job
 from clickstream.common import ClickstreamError
 from clickstream.common.kafka.cluster import Cluster
-from clickstream.consumers import App
+from clickstream.consumers import App, PermanentError
 from clickstream.consumers.store import Store
 from clickstream.consumers.store.groups import read_groups
 from clickstream.consumers.store.pending_work import read_states
@@ -180,6 +181,27 @@ def test_a_timer_waits_for_an_event_that_is_still_in_the_first_step(settings):
     assert seen == ["ann", "slow", "later"]
 
 
+def test_failures_of_both_steps_are_redriven_under_the_handlers_name(settings):
+    app, seen, is_mended = App(), [], False
+
+    @app.handler(
+        "pay", key=lambda event: {"a": "A", "b": "B" if is_mended else []}[event.properties["card"]], start="beginning"
+    )
+    def watch(event, ctx):
+        if not is_mended:
+            raise PermanentError("not yet")
+        seen.append(f"{event.user_id} {ctx.key}")
+
+    pay(settings, ("ann", "a"), ("bob", "b"))
+    drain(app, settings)
+    letters = list_letters(settings, only := LetterFilter(group="watch"))
+    assert sorted(letter["reason"] for letter in letters) == ["handler_failed", "key_failed"]
+    is_mended = True
+    assert (len(redrive(settings, only)), redrive(settings, only)) == (2, [])
+    drain(app, settings)
+    assert sorted(seen) == ["ann A", "bob B"]
+
+
 def test_commands_take_both_steps_as_one(settings):
     app = watching(seen := [])
     pay(settings, ("early", "a"))
@@ -226,6 +248,9 @@ def test_a_topic_that_others_manage_is_asked_for_and_a_lost_one_is_recovered(set
     pay(settings, ("bob", "a"))
     drain(app, unmanaged)
     assert seen == ["ann a", "bob a"]
+    execute_reset(settings, plan_reset(settings, "watch-by-key", Target(to_earliest=True)), threading.Event())
+    drain(app, settings)
+    assert (len(read_topic(settings, own_topic(settings))), seen) == (3, ["ann a", "bob a"])
 
     for file in settings.data_dir.glob("store.db*"):
         file.unlink()

@@ -52,6 +52,7 @@ function throughput({ topic, partitions, held, series }) {
 
 function standing({ paused, replaying, members, lag_seconds }) {
   if (paused) return ["warn", "Paused"];
+  if (lag_seconds == null) return ["bad", "Its cluster cannot be asked"];
   if (!members) return ["bad", "No worker"];
   if (replaying) return ["warn", "Replaying"];
   return lag_seconds > 120 ? ["warn", "Behind"] : ["good", "Running"];
@@ -61,7 +62,8 @@ function groups({ groups }) {
   if (!groups.length) return quiet("No consumer has run yet. ", h("code", "clickstream up"), " starts ours.");
   const row = (group) => {
     const [kind, text] = standing(group);
-    const lag = [exact(group.members), exact(group.lag), duration(group.lag_seconds)];
+    const counts = [group.members, group.lag].map((n) => (group.lag == null ? "–" : exact(n)));
+    const lag = [...counts, duration(group.lag_seconds)];
     return h(
       "tr",
       { key: group.group },
