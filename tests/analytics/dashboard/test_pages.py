@@ -14,8 +14,11 @@ from clickstream.admin import work_app
 from clickstream.admin.groups import delete_group
 from clickstream.analytics.dashboard import pipeline
 from clickstream.consumers import App
+from clickstream.consumers.store import Store
+from clickstream.consumers.store.groups import begin_group
 from support import oracle, require
 from support.collector import post
+from support.forwarding import drain_names, make_topic, names_source
 from support.pipeline import drain, send_raw
 
 PATIENCE_MS = 90_000
@@ -187,3 +190,16 @@ def test_live_says_why_its_numbers_stand_still_and_gives_no_count_of_recent_even
         page.goto(serve(settings.replace(kafka={"bootstrap_servers": f"127.0.0.1:{closed.getsockname()[1]}"})).url)
         expect(page.locator(".banner")).to_contain_text("Kafka is not available")
         expect(page.locator(".pulse")).to_have_count(0)
+
+
+def test_the_pipeline_view_has_groups_of_other_topics_and_their_dead_letters(settings, serve, page):
+    other = make_topic(settings, source := names_source(settings))
+    send_raw(other, [b""])
+    drain_names(settings, source)
+    send_raw(other, [b"ann"] * 3)
+    with Store(settings) as store, store.transaction() as connection:
+        begin_group(connection, settings.group("far"), "bridge", "{}", source._replace(cluster="127.0.0.1:1"))
+    page.goto(f"{serve(settings).url}/?view=pipeline")
+    expect(page.locator("tr", has_text="No worker").locator("td").nth(1)).to_have_text("3")
+    expect(page.locator("tr", has_text="Its cluster cannot be asked").locator("td")).to_have_text(["–"] * 3)
+    expect(page.get_by_text("it is empty", exact=True)).to_be_visible()
