@@ -1,4 +1,4 @@
-"""A user's consumers: an aggregate, and a handler that leaves each kind of trace. Both fail now and then."""
+"""A user's consumers: an aggregate, a handler that leaves each kind of trace, and one with a key. All fail at times."""
 
 import os
 import random
@@ -7,7 +7,7 @@ import signal
 from clickstream.consumers import App
 from clickstream.schemas import ClickEvent
 
-from .checker import ATTEMPTS, EMITTED, POISON
+from .checker import ATTEMPTS, EMITTED, POISON, card_of
 
 app = App()
 
@@ -27,6 +27,19 @@ def handler(event, ctx):
         ctx.state["fired"].append(firing)
     else:
         _handle(event, ctx)
+    if ctx.attempt == 1 and random.random() < 0.02:
+        raise OSError("a passing failure")
+
+
+@app.handler("#", key=lambda event: card_of(event.event_id), start="beginning", bots=True, backoff="50ms")
+def keyed(event, ctx):
+    state = ctx.state = {"card": ctx.key, "handled": [], "fired": []} | ctx.state
+    if ctx.timer:
+        state["fired"].append(ctx.timer)
+    else:
+        state["handled"].append(event.event_id)
+        if event.event_type == "purchase":
+            ctx.schedule(f"after-{event.event_id}", after="2s")
     if ctx.attempt == 1 and random.random() < 0.02:
         raise OSError("a passing failure")
 

@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 from itertools import filterfalse
+from zlib import crc32
 
 from support import oracle
 
 from .recount import aggregate_differences, differences, makes_aggregate_raise, recount, seen_by_aggregate
 
-TOPIC, DEAD_LETTERS, EMITTED = "clicks", "clicks.dlq", "handled"
-GROUPS = {role: f"{TOPIC}.{role}" for role in ("metrics", "archive", "handler", "aggregate")}
+TOPIC, DEAD_LETTERS, EMITTED, BRIDGED = "clicks", "clicks.dlq", "handled", "legacy"
+GROUPS = {role: f"{TOPIC}.{role}" for role in ("metrics", "archive", "handler", "aggregate", "keyed-by-key")}
+"""Those that read the pipeline's topic. The last is the first step of the handler with a key."""
 DAMAGED = "damaged-on-purpose"
 POISON, ATTEMPTS = "poison", 2
 """The title of an event that kills the handler's process, and how often the handler tries an event."""
@@ -21,6 +23,11 @@ FIELDS = (
 ACKNOWLEDGED, FAILED, UNKNOWN = "acknowledged", "failed", "unknown"
 REJECTED = "rejected"
 """An invalid event in a request that got a 200."""
+
+
+def card_of(event_id):
+    """A key that many users share, and of which one user has many."""
+    return f"card-{crc32(event_id.encode()) % 40}"
 
 
 def check(history, evidence):
@@ -43,6 +50,7 @@ def check(history, evidence):
         _archive(readable, evidence["archive"]),
         _handler(harmless, evidence["states"], topics[EMITTED], evidence["calls"]),
         _timers(harmless, evidence["timers"]),
+        _keyed(events, evidence["cards"]),
     ]
     if tail:
         earlier = [record["event"] for record in tail["records"] if record["event"]]
@@ -69,7 +77,7 @@ def _with_tail(records, tail):
 
 
 def _sends(history, records):
-    """An unknown send may be in the log or not, and anywhere. A collector may store a request twice."""
+    """An unknown send may be in the log or not, and anywhere. A collector or a bridge may store it twice."""
     sends, copies = defaultdict(list), defaultdict(list)
     for send in history:
         sends[send["event"]["event_id"]].append(send)
@@ -200,6 +208,29 @@ def _handler(events, states, emitted, calls):
             if len(keys[name]) != 1:
                 yield "wrong outside call", f"{name} was called with the keys {sorted(keys[name])}"
     yield from (("wrong emission", f"{name} is not in the log") for name in emissions)
+
+
+def _keyed(events, cards):
+    """Each card's state lists its events once, and one user's in the log's order. Each purchase's timer fires once."""
+    expected = defaultdict(dict)
+    for event in events:
+        expected[card_of(event["event_id"])].setdefault(event["event_id"], event)
+    for card in sorted(expected.keys() | cards.keys()):
+        own, state = expected[card], cards.get(card, {"handled": [], "fired": []})
+        handled, fired = Counter(state["handled"]), Counter(state["fired"])
+        owed = Counter(f"after-{name}" for name, event in own.items() if event["event_type"] == "purchase")
+        if twice := [name for name, count in handled.items() if count > 1]:
+            yield "handled twice", f"{twice} of {card}"
+        elif differing := handled.keys() ^ own.keys():
+            yield "not handled", f"the state and the log of {card} differ in {sorted(differing)}"
+        elif _by_user(handled, own) != _by_user(own, own):
+            yield "handled out of order", f"the events of {card}"
+        yield from (("timer lost", f"{timer} of {card}") for timer in owed - fired)
+        yield from (("timer fired twice", f"{timer} of {card}") for timer in fired - owed)
+
+
+def _by_user(names, events):
+    return sorted(names, key=lambda name: events[name]["user_id"])
 
 
 def _timers(events, timers):

@@ -5,22 +5,25 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
+from functools import partial
 from http.client import HTTPConnection, HTTPException
 from itertools import count
 from random import Random
 from threading import Event, get_ident
 
 import sqlalchemy as sa
+from confluent_kafka import Producer
 
+from clickstream.common.kafka.properties import producer_properties
 from clickstream.producers import ClickProducer, DeliveryError, QueueFull, outbox
 from clickstream.schemas import ClickEvent
 from support import oracle
 
-from .checker import ACKNOWLEDGED, FAILED, REJECTED, TOPIC, UNKNOWN
+from .checker import ACKNOWLEDGED, BRIDGED, FAILED, REJECTED, TOPIC, UNKNOWN
 
 _HTTP_CLIENTS, _USERS_EACH = 4, 12
 _HTTP_TIMEOUT = 5
-_THREADS = _HTTP_CLIENTS + 2
+_THREADS = _HTTP_CLIENTS + 3
 
 
 class Clients:
@@ -37,7 +40,9 @@ class Clients:
         with ThreadPoolExecutor(_THREADS) as pool:
             try:
                 clients = [pool.submit(self._post_until, done, number) for number in range(_HTTP_CLIENTS)]
-                clients += [pool.submit(self._produce_until, done), pool.submit(self._order_until, done)]
+                clients += [
+                    pool.submit(way, done) for way in (self._produce_until, self._order_until, self._feed_until)
+                ]
                 yield
             except BaseException:
                 self._system.halted.set()
@@ -157,6 +162,24 @@ class Clients:
                 event = self.event(random, f"app-{random.randrange(2 * _USERS_EACH)}")
                 for _ in range(1 + (random.random() < 0.03)):
                     produce(event)
+
+    def _feed_until(self, done):
+        """Another system, which writes JSON of its own shape to the topic that is bridged."""
+        random = Random(f"{self._seed} bridge")
+        producer = Producer(producer_properties(self._system.direct))
+
+        def note(send, error, message):
+            if not error and message.offset() is not None:
+                send["outcome"] = ACKNOWLEDGED
+
+        for _ in self._turns(done, lambda: 0.15):
+            event = self.event(random, f"legacy-{random.randrange(_USERS_EACH)}")
+            send = self._begin("bridge", TOPIC, event := event | {"source": event["source"] or "legacy"})
+            value = json.dumps({"data": _in_ordinary_units(event)}, default=str)
+            producer.produce(BRIDGED, value, event["user_id"], on_delivery=partial(note, send))
+            # So that nothing is on its way while the clients rest.
+            while producer.flush(0.2) and not self._system.halted.is_set():
+                pass
 
     def _order_until(self, done):
         """An application, which adds orders and their events in one transaction. It rolls a tenth of them back."""

@@ -51,8 +51,9 @@ def read_archive(folder):
 def read_databases(query):
     states = [json.loads(data) for (data,) in query("SELECT data FROM clickstream_user_state")]
     return {
-        "states": {state["user"]: state["handled"] for state in states},
-        "timers": {state["user"]: state["fired"] for state in states},
+        "states": {state["user"]: state["handled"] for state in states if "user" in state},
+        "timers": {state["user"]: state["fired"] for state in states if "user" in state},
+        "cards": {state["card"]: state for state in states if "card" in state},
         "orders": [name for (name,) in query("SELECT id FROM orders", "shop")],
     }
 

@@ -83,6 +83,8 @@ def _outlast(scene, role, process):
     scene.hold()
     if role in WORKERS:
         scene.system.wait_until_read([role])
+    elif role == "bridge":
+        scene.system.wait_until_bridged()
     process.send_signal(signal.SIGCONT)
 
 
@@ -244,11 +246,12 @@ FAULTS = {
     "lose-replica-tail": Fault(disks.lose_replica_tail, "brokers", "postgresql"),
     "lose-tail": Fault(disks.lose_tail, ALONE, "sqlite"),
     "fill-disk": Fault(disks.fill_disk, "brokers"),
-    **{f"kill-{role}": Fault(partial(kill, role=role), role) for role in ("collector", "relay", *WORKERS)},
+    **{f"kill-{role}": Fault(partial(kill, role=role), role) for role in ("collector", "relay", "bridge", *WORKERS)},
     **{f"stop-{role}": Fault(partial(stop, role=role), role) for role in ("collector", "relay", "handler")},
     # A lost connection or a new generation would fail the stale commit before its offsets were compared.
     "stop-metrics": Fault(partial(stop_before_commit, role="metrics"), "metrics database replay"),
     "stop-archive": Fault(partial(stop_before_commit, role="archive"), "archive"),
+    "stop-bridge": Fault(partial(stop_before_commit, role="bridge"), "bridge"),
     "poison-handler": Fault(poison_handler, "handler"),
     "join-and-leave": Fault(join_and_leave, " ".join(WORKERS)),
     "restart-database": Fault(restart_database, "database", "postgresql"),

@@ -8,20 +8,25 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 from clickstream.admin.cli import main
 
 from .sabotage import SABOTAGES
 
-# The metrics stop between counting and their transaction, the archive between comparing offsets and writing.
-_MOMENTS = {"metrics": ("projection", "count_batch"), "archive": ("files", "moving")}
+# The metrics stop between counting and their transaction, the archive between comparing offsets and writing, and a
+# bridge between sending and moving its offsets.
+_MOMENTS = {
+    "metrics": ("metrics.projection", "count_batch"),
+    "archive": ("archive.files", "moving"),
+    "bridge": ("runtime.forwarding:Forwarder", "_send"),
+}
 
 
 def _stop_on_request(role):
-    file, name = _MOMENTS[role]
-    module = import_module(f"clickstream.consumers.{role}.{file}")
+    owner, name = _MOMENTS[role]
+    module = resolve_name(f"clickstream.consumers.{owner}")
     original = getattr(module, name)
 
     def stopping(*arguments, **options):
@@ -39,6 +44,6 @@ if __name__ == "__main__":
     os.environ["POLARS_MAX_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     if sabotage := sys.argv.pop(1):
         SABOTAGES[sabotage]()
-    if sys.argv[1] == "work" and sys.argv[2] in _MOMENTS:
-        _stop_on_request(sys.argv[2])
+    if (role := sys.argv[2] if sys.argv[1] == "work" else sys.argv[1]) in _MOMENTS:
+        _stop_on_request(role)
     main()

@@ -35,7 +35,7 @@ def run(folder, seed, store, rounds, required, seconds=0, sabotage=None):
         with (folder / "faults.log").open("a") as log:
             print(time.strftime("%X"), line, file=log)
 
-    say(f"Seed {seed}: starting {STORES[store][1]} broker(s), {store}, collectors, relays and workers in {folder}")
+    say(f"Seed {seed}: starting {STORES[store][1]} broker(s), {store} and the pipeline in {folder}")
     with running_system(folder, store, sabotage) as system:
         clients = Clients(system, seed)
         try:
@@ -79,7 +79,7 @@ def _inflict(system, clients, steps):
 
 def _recover(system, clients):
     """The seconds from now until the pipeline is whole and has caught up, as docs/chaos.md defines it."""
-    began, ways = time.monotonic(), {"producer", "outbox", *system.collectors}
+    began, ways = time.monotonic(), {"producer", "outbox", "bridge", *system.collectors}
     system.wait("every way in to acknowledge", lambda: clients.acknowledged_since(began) == ways)
     system.wait("all replicas to be in sync", system.is_in_sync)
     system.wait_until_sent()

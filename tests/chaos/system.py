@@ -8,6 +8,7 @@ from functools import partial
 
 import psycopg
 from confluent_kafka import KafkaException
+from pydantic.alias_generators import to_camel
 
 from clickstream.admin.local.broker import is_free
 from clickstream.admin.topics.changes import apply_topics
@@ -20,7 +21,7 @@ from support import oracle
 from support.pipeline import cli_json
 
 from . import evidence
-from .checker import EMITTED, GROUPS, TOPIC
+from .checker import BRIDGED, EMITTED, FIELDS, GROUPS, TOPIC
 from .fleet import Fleet, said_by
 from .servers import Brokers, PostgresServer, SqliteFiles, free_port
 
@@ -62,7 +63,8 @@ class System:
             # Idle fetches would otherwise take much of a small machine. A fetch still returns at the first record.
             kafka={"bootstrap_servers": kafka.proxied, "client": {"fetch.wait.max.ms": 500}},
             topic={"name": TOPIC, "partitions": PARTITIONS},
-            topics=[{"name": EMITTED, "partitions": 1}],
+            topics=[{"name": EMITTED, "partitions": 1}, {"name": BRIDGED, "partitions": 4}],
+            bridges=[{"topic": BRIDGED, "map": {to_camel(name): f"data.{name}" for name in FIELDS}, "check": False}],
             store={"url": database.proxied["store"]},
             outbox={"url": database.proxied["shop"]},
             archive={"commit_every": "2s", "upkeep_every": "1m"},
@@ -85,6 +87,7 @@ class System:
             self.fleet.start(name, "collect", "--port", str(port))
         for number in (1, 2):
             self.fleet.start(f"relay-{number}", "relay")
+            self.fleet.start(f"bridge-{number}", "bridge")
             for role, what in WORKERS.items():
                 self.fleet.start(f"{role}-{number}", "work", what)
         for name in self.fleet.named(""):
@@ -122,12 +125,22 @@ class System:
     def wait_until_sent(self):
         self.wait("an empty spool", lambda: not self.spooled()["records"])
         self.wait("an empty outbox", lambda: not self.database.query(_OUTBOX, "shop"))
+        self.wait_until_bridged()
+
+    def wait_until_bridged(self):
+        self.wait_until_stored(f"{TOPIC}.bridge-{BRIDGED}", BRIDGED)
+
+    def wait_until_stored(self, group, topic):
+        """For a group that reads another topic."""
+        ends = self.wait(topic, lambda: self.cluster.end_offsets(topic, self.cluster.topic(topic).partitions))
+        self.wait(f"{group} to reach {ends}", lambda: _has_reached(self._offsets(group), ends))
 
     def wait_until_idle(self):
         """Once the clients have stopped. Returns the end offsets."""
         self.wait_until_sent()
         ends = self.wait_until_read()
-        self.wait("the handler and its timers to finish", lambda: not self.database.query(_UNFINISHED))
+        self.wait_until_stored(f"{TOPIC}.keyed", f"{TOPIC}.keyed.by-key")
+        self.wait("the handlers and their timers to finish", lambda: not self.database.query(_UNFINISHED))
         self.wait("an empty inbox", lambda: not self.database.query(_NOTES))
         return ends
 
@@ -166,8 +179,15 @@ class System:
     def has_read(self, role, ends):
         offsets = {}
         if role != "archive":
-            offsets = {p: offset for name, p, offset in self.database.query(_OFFSETS) if name == GROUPS[role]}
+            offsets = self._offsets(GROUPS[role])
         else:
             with suppress(OSError):
                 offsets = {p: at.offset for p, at in contents_of(Archive(self.direct).open()).positions.items()}
-        return all(offsets.get(partition, 0) >= end for partition, end in ends.items())
+        return _has_reached(offsets, ends)
+
+    def _offsets(self, group):
+        return {p: offset for name, p, offset in self.database.query(_OFFSETS) if name == group}
+
+
+def _has_reached(offsets, ends):
+    return all(offsets.get(partition, 0) >= end for partition, end in ends.items())

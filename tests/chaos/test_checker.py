@@ -6,7 +6,7 @@ import pytest
 
 from support import ROOT, oracle
 
-from .checker import ATTEMPTS, DAMAGED, DEAD_LETTERS, EMITTED, FIELDS, GROUPS, POISON, TOPIC, check
+from .checker import ATTEMPTS, DAMAGED, DEAD_LETTERS, EMITTED, FIELDS, GROUPS, POISON, TOPIC, card_of, check
 
 EPOCH = "1970-01-01T00:00:00+00:00"
 
@@ -58,6 +58,9 @@ def sound_run():
     letters = [*(letter(group, "junk") for group in [*GROUPS.values()] * 2), letter("collector", '"bad"')]
     apart = record(0, event("b")) | {"is_apart": True}
     timers = [[f"after-{name}", name, 4, False] for name in handled]
+    cards = {}
+    for name in ("a", "b", "poison", "late", "order"):
+        cards.setdefault(card_of(name), {"handled": [], "fired": []})["handled"].append(name)
     return history, {
         "topics": {
             TOPIC: [*log[:4], record(4, None) | {"headers": {DAMAGED: "yes"}, "value": "junk"}, log[4]],
@@ -69,6 +72,7 @@ def sound_run():
         "archive": [{"page": "(none)", "is_apart": False} | row for row in deepcopy([*log, apart])],
         "states": {"ann": handled},
         "timers": {"ann": [*timers, ["idle", "b", 2, False], ["idle", "order", 4, False]]},
+        "cards": cards,
         "orders": ["order"],
         "calls": [[name, f"key-{name}"] for name in handled * 2],
         "deaths": ["poison"] * ATTEMPTS,
@@ -87,7 +91,7 @@ DOCTORINGS = [
     ("never sent", lambda h, e: e["topics"][TOPIC][4]["headers"].clear()),
     ("no dead letter", lambda h, e: e["topics"][DEAD_LETTERS].pop()),
     ("no dead letter", lambda h, e: e["topics"][DEAD_LETTERS].pop(-2)),
-    ("no dead letter", lambda h, e: e["topics"].update({DEAD_LETTERS: e["topics"][DEAD_LETTERS][5:]})),
+    ("no dead letter", lambda h, e: e["topics"].update({DEAD_LETTERS: e["topics"][DEAD_LETTERS][len(GROUPS) + 1 :]})),
     ("wrong dead letter", lambda h, e: e["topics"][DEAD_LETTERS][0].update(value="other")),
     ("counted twice", lambda h, e: e["stats"]["stats"]["minute"][0].update(events=6)),
     ("wrong number", lambda h, e: e["stats"]["stats"]["day"][0].update(revenue=0.0001)),
@@ -99,6 +103,9 @@ DOCTORINGS = [
     ("handled twice", lambda h, e: e["states"]["ann"].append("a")),
     ("not handled", lambda h, e: e["states"].clear()),
     ("handled out of order", lambda h, e: e["states"]["ann"].reverse()),
+    ("handled twice", lambda h, e: e["cards"][card_of("a")]["handled"].append("a")),
+    ("not handled", lambda h, e: e["cards"].pop(card_of("b"))),
+    ("timer fired twice", lambda h, e: e["cards"][card_of("a")]["fired"].append("after-a")),
     ("wrong emission", lambda h, e: e["topics"][EMITTED].clear()),
     ("wrong emission", lambda h, e: e["topics"][EMITTED][0]["event"].update(event_id="unstable")),
     ("wrong outside call", lambda h, e: e["calls"].clear()),
