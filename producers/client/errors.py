@@ -35,7 +35,10 @@ def cannot_connect(error: Exception) -> DeliveryError:
 
 def refusal(error: KafkaError, topic: str | None) -> DeliveryError:
     if error.code() in _NO_TOPIC:
-        return DeliveryError(f"Kafka has no topic {topic!r}. `clickstream topics apply` creates it.")
+        return DeliveryError(
+            f"Kafka has no topic {topic!r}. `clickstream topics apply` creates it, if the settings name it "
+            "under [topic] or [[topics]]."
+        )
     if error.code() in _PURGED:
         return DeliveryTimeout(GIVEN_UP)
     return DeliveryError(denial(error, f"Write on topic {topic!r}") or f"Kafka refused the event: {error.str()}.")

@@ -10,10 +10,11 @@ from confluent_kafka import KafkaError
 from prometheus_client import Counter
 
 from ...common.settings import Settings
+from ...schemas.wire.avro import CURRENT
 from ...schemas.wire.records import Headers, KafkaRecord
 from ..client.errors import DeliveryError
 from ..client.receipt import Outcome
-from ..client.sender import Sender
+from ..client.sender import Framing, Sender
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +56,10 @@ class Rounds:
     def __init__(self, settings: Settings, topic: str) -> None:
         self._topic, self._sent, verbatim = topic, SENT.labels(topic), topic == settings.dead_letter_topic
         properties, limit = _WHOLE_ROUNDS | {"error_cb": self._on_client_error}, {"message.max.bytes": _CLIENT_BYTES}
-        self._sender = Sender(settings, topic, properties, defaults=limit, verbatim=verbatim)
-        self._framing = self._sender.framing
+        # Another topic may be one of plain JSON, so the registry hears of it only once it has an event.
+        self._settings, self._awaits_event = settings, topic != settings.topic.name and not verbatim
+        self._framing = Framing(settings, topic if topic == settings.topic.name else None)
+        self._sender = Sender(settings, topic, properties, defaults=limit, framing=self._framing, verbatim=verbatim)
         self._most_bytes = min(ROUND_BYTES, int((limit | settings.kafka.client)["message.max.bytes"]) - 1000)
         # A new client starts with one row: until it knows the partitions, it may split a round.
         self._most_rows = self._round = 1
@@ -84,6 +87,9 @@ class Rounds:
 
     def send(self, rows: Sequence[OutboxRow]) -> None:
         """Start a round with the first of these rows. The rest stay in the outbox."""
+        if self._awaits_event and any(isinstance(row[2], bytes) and row[2].startswith(CURRENT.header) for row in rows):
+            self._awaits_event = False
+            self._framing = self._sender.framing = Framing(self._settings, self._topic)
         if self._framing.header is None:
             self._refusal = self._framing.refusal
             return self._settle()

@@ -260,6 +260,22 @@ def test_events_wait_for_the_registry_and_dead_letters_go_as_they_are(settings, 
     assert sent == [(value, [("why", "é".encode())]) for value in letters]
 
 
+def test_the_registry_hears_of_another_topic_only_once_it_has_an_event(settings, shop):
+    other, event = f"{settings.topic.name}-alerts", click("a")
+    apply_topics(settings.replace(topics=[{"name": other, "partitions": 1}]))
+    with shop.transaction() as connection:
+        outbox.add_records(connection, [KafkaRecord(other, b"ann", b"{}", [])])
+    with Gateway(0) as registry:
+        registry.fault = 503, b"Try later"
+        with relaying(settings.replace(schema_registry={"url": registry.url}), shop):
+            wait_for(lambda: waiting(shop) == 0)
+            registry.fault = 200, json.dumps({"id": 7, "version": 1, "subject": "s", "schema": '"null"'}).encode()
+            with shop.transaction() as connection:
+                outbox.add(connection, event, other)
+            wait_for(lambda: waiting(shop) == 0)
+    assert [message.value()[:5] for message in read_topic(settings, other)] == [b"{}", b"\0\0\0\0\7"]
+
+
 def test_a_row_of_a_newer_format_is_refused_and_kept(settings, shop):
     add(shop, ["a"])
     with shop.transaction() as connection:
