@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from confluent_kafka import Message
 
-from ...common.errors import ClickstreamError, Unavailable
+from ...common.errors import ClickstreamError
 from ...common.settings import Settings
 from ...common.times import to_ms
 from ...producers.client.bulk import BulkSender
-from ...producers.client.errors import DeliveryTimeout
+from ...producers.client.errors import DeliveryError, as_outage
 from ...schemas.event import ClickEvent
 from ...schemas.wire.codec import UnreadableRecord, to_record
 from ...schemas.wire.envelope import Envelope, header_texts
@@ -36,8 +36,11 @@ def publish(settings: Settings, group: str, topic: str, epoch: int, letters: Seq
         with BulkSender(settings, settings.dead_letter_topic, verbatim=True) as sender:
             for letter in letters:
                 sender.send(letter.message.key(), letter.message.value(), _headers(group, topic, epoch, letter))
-    except DeliveryTimeout:
-        raise Unavailable(f"Kafka does not acknowledge writes to {settings.dead_letter_topic}.") from None
+    except DeliveryError as error:
+        if not error.is_too_large or settings.kafka.compression == "zstd":
+            raise as_outage(error, settings.dead_letter_topic) from None
+        # Its producer packed it more tightly than we do, so this cluster takes compression.
+        publish(settings.replace(kafka={"compression": "zstd"}), group, topic, epoch, letters)
 
 
 def failure_record(

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from ...common.errors import Unavailable
 from ...common.settings import Settings
 from ...producers.client.bulk import BulkSender
-from ...producers.client.errors import DeliveryTimeout
+from ...producers.client.errors import DeliveryError, as_outage
 from ..store import Store
 from ..store.groups import begin_group, lock_group, read_groups
 from ..store.offsets import make_moves, read_marks, read_positions
@@ -68,6 +68,6 @@ class Forwarder(Projection):
             self._sender.flush()
         except BaseException as error:
             Forwarder.close(self)
-            if isinstance(error, DeliveryTimeout):
-                raise Unavailable(f"Kafka does not acknowledge writes to {self._target}.") from None
+            if isinstance(error, DeliveryError):
+                raise as_outage(error, self._target) from None
             raise

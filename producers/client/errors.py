@@ -2,20 +2,28 @@
 
 from confluent_kafka import KafkaError
 
-from ...common.errors import ClickstreamError
+from ...common.errors import ClickstreamError, Unavailable
 from ...common.kafka.properties import denial
 
 GIVEN_UP = "The client gave up before Kafka answered. The event may still be stored."
 _NO_TOPIC = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC}
+_OUT_OF_STEP = {KafkaError._FATAL, KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER, KafkaError.UNKNOWN_PRODUCER_ID}
+_TOO_LARGE = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE}
 _PURGED = {KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT}
 
 
 class DeliveryError(ClickstreamError):
     """Kafka did not acknowledge an event. Sending the same event again is safe: it counts once."""
 
+    is_passing = False
+    """Whether it may well work with nothing mended."""
+    is_too_large = False
+
 
 class DeliveryTimeout(DeliveryError, TimeoutError):
     """A deadline passed before Kafka answered. The event may still be stored."""
+
+    is_passing = True
 
 
 class QueueFull(DeliveryError):
@@ -33,6 +41,23 @@ def cannot_connect(error: Exception) -> DeliveryError:
     )
 
 
+def passing(message: str) -> DeliveryError:
+    failure = DeliveryError(message)
+    failure.is_passing = True
+    return failure
+
+
+def client_failure(error: KafkaError) -> DeliveryError:
+    """A fatal error, as when a broker has lost what it acknowledged. A new client gets past all but a denial."""
+    return (DeliveryError if denial(error) else passing)(f"Kafka's client failed, and was replaced: {error.str()}.")
+
+
+def as_outage(error: DeliveryError, topic: str) -> ClickstreamError:
+    """For a worker, which waits out what passes and stops at the rest."""
+    cause = "" if isinstance(error, DeliveryTimeout) else f" {error}"
+    return Unavailable(f"Kafka does not acknowledge writes to {topic}.{cause}") if error.is_passing else error
+
+
 def refusal(error: KafkaError, topic: str | None) -> DeliveryError:
     if error.code() in _NO_TOPIC:
         return DeliveryError(
@@ -41,4 +66,6 @@ def refusal(error: KafkaError, topic: str | None) -> DeliveryError:
         )
     if error.code() in _PURGED:
         return DeliveryTimeout(GIVEN_UP)
-    return DeliveryError(denial(error, f"Write on topic {topic!r}") or f"Kafka refused the event: {error.str()}.")
+    failure = DeliveryError(denial(error, f"Write on topic {topic!r}") or f"Kafka refused the event: {error.str()}.")
+    failure.is_passing, failure.is_too_large = error.code() in _OUT_OF_STEP, error.code() in _TOO_LARGE
+    return failure

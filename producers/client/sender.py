@@ -25,7 +25,7 @@ from ...schemas.wire.addressing import check_unaddressed
 from ...schemas.wire.avro import CURRENT
 from ...schemas.wire.codec import to_record
 from ...schemas.wire.records import KafkaRecord, kafka_record
-from .errors import GIVEN_UP, DeliveryError, DeliveryTimeout, QueueFull, refusal
+from .errors import GIVEN_UP, DeliveryError, DeliveryTimeout, QueueFull, client_failure, passing, refusal
 from .receipt import Outcome, Stored
 
 OnEnd = Callable[[Outcome], object]
@@ -34,7 +34,7 @@ _TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 # Of two processes that register at once, a registry may refuse one. Its next lookup finds the schema.
 _FINAL_REFUSAL = 3
 # A broker limits a batch after compression, the client before it. What the main topic took must pass.
-_ANY_SIZE = {"message.max.bytes": 10**9, "compression.type": "zstd"}
+_ANY_SIZE = {"message.max.bytes": 10**9}
 _new = tuple.__new__  # A named tuple's own is a Python function, and is felt in every send.
 
 
@@ -120,7 +120,7 @@ class _Delivery:
         if error is not None:
             self.end(refusal(error, message.topic()))
         elif (offset := message.offset()) is None:  # The client can report success for a batch that no broker holds.
-            self.end(DeliveryError("Kafka gave the event no offset, so it may not be stored. Send it again."))
+            self.end(passing("Kafka gave the event no offset, so it may not be stored. Send it again."))
         else:
             self._left -= 1
             if not self._left:
@@ -192,7 +192,7 @@ class Sender:
         try:
             client.flush(timeout) if flush else client.poll(timeout)
         except KafkaException as error:  # Only a fatal error is raised here.
-            failure = DeliveryError(f"Kafka's client failed, and was replaced: {error_of(error).str()}.")
+            failure = client_failure(error_of(error))
             with self.lock:
                 if client is self.client:
                     self.disconnect(failure)

@@ -73,7 +73,7 @@ def metrics():
 def exported(path, value):
     offered.add(f"python {path}")
     if inspect.isclass(value):
-        offered.update(f"python {path}: is a {base.__name__}" for base in value.__mro__)
+        offered.update(f"python {path}: is a {base.__name__}" for base in value.__mro__ if base.__name__[0] != "_")
         for ours in (base for base in value.__mro__ if base.__module__.startswith("clickstream")):
             for name, member in vars(ours).items():
                 if not name.startswith("_") or (name.endswith("__") and inspect.isfunction(member)):

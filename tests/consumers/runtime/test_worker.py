@@ -215,3 +215,17 @@ def test_liveness_notices_a_stuck_loop():
         wait_for(health.stuck)
         with pytest.raises(urllib.error.HTTPError, match="503"):
             urllib.request.urlopen(f"http://127.0.0.1:{port}/health/live")
+
+
+def test_dead_letters_follow_the_compression_unless_only_zstd_makes_them_fit(kafka, settings):
+    settings = settings.replace(kafka={"compression": "none"})
+    (segment,) = (kafka.brokers[0].folder / "data" / f"{settings.dead_letter_topic}-0").glob("*.log")
+    send_raw(settings, [plain := b"not an event " * 1000])
+    drain(settings)
+    assert plain in segment.read_bytes()
+
+    producer = Producer(client_properties(settings) | {"compression.type": "zstd", "message.max.bytes": 10**8})
+    producer.produce(settings.topic.name, huge := bytes(20 << 20))
+    producer.flush()
+    drain(settings)
+    assert [record.value() for record in read_topic(settings, settings.dead_letter_topic)] == [plain, huge]
