@@ -75,6 +75,8 @@ def work_app(
                 goal = projection.drain_goal(ends) if isinstance(projection, HandlerProjection) else ends
                 if goal is None or not has_drained(store, projection, offsets, goal):
                     return False
+                if isinstance(projection, AggregateProjection):
+                    return projection.has_settled()
                 with store.snapshot() as connection:
                     return not (dispatcher and has_work_due(connection, dispatcher.generation))
 
