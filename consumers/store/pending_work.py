@@ -87,7 +87,7 @@ def read_states(connection: sa.Connection, generation: int, users: Collection[st
     query = sa.select(user_state.c.user_key, user_state.c.data).where(user_state.c.generation == generation)
     if not users or connection.execute(query.limit(1)).first() is None:
         return {}
-    by_key = {_user_key(user): user for user in users}
+    by_key = {state_key(user): user for user in users}
     found = (connection.execute(query.where(user_state.c.user_key.in_(keys))) for keys in _chunks(by_key))
     return {by_key[key]: data for rows in found for key, data in rows}
 
@@ -95,7 +95,7 @@ def read_states(connection: sa.Connection, generation: int, users: Collection[st
 def write_states(connection: sa.Connection, generation: int, states: Mapping[str, tuple[int, str | None]]) -> None:
     """Each user's partition and JSON."""
     rows = {
-        _user_key(user): None if data is None else {"user_key": _user_key(user), "partition": partition, "data": data}
+        state_key(user): None if data is None else {"user_key": state_key(user), "partition": partition, "data": data}
         for user, (partition, data) in states.items()
     }
     _replace(connection, user_state.c.user_key, generation, rows)
@@ -176,7 +176,7 @@ def _having(generation: int, status: str) -> sa.Select:
     return sa.select(work).where(work.c.generation == generation, work.c.status == status)
 
 
-def _user_key(user: str) -> str:
+def state_key(user: str) -> str:
     """PostgreSQL cannot index long text."""
     return user if len(user) <= _LONGEST_USER else user[:_LONGEST_USER] + xxh3_128_hexdigest(user.encode())
 
