@@ -9,16 +9,14 @@ from deltalake import DeltaTable
 from ...common.errors import ClickstreamError
 from ...common.settings import Settings
 from ...common.times import from_ms, now_ms
-from ...consumers.archive.files import damaged_files, table_files
+from ...consumers.archive.files import ASIDE, damaged_files, table_files
 from ...consumers.archive.log import LogDamage, log_damage, read
-from ...consumers.archive.table import Archive, cut_short
-from .archive_holes import POSITION
+from ...consumers.archive.table import POSITION, Archive, cut_short
 from .archive_log import make_readable, readable_copy, reopen
 from .archive_rebuild import GAPS_IN_A_PARTITION, rebuild
 from .archive_survey import Held, Survey
 from .damage import Damage
 
-ASIDE = "_damaged"
 _LISTED = 12
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import polars as pl
 
+from ...consumers.archive.table import POSITION
 from ...consumers.runtime.positions import OffsetRange
-
-POSITION = ("epoch", "partition", "offset")
 
 
 class Holes:

@@ -13,15 +13,15 @@ from ...common.settings import Settings
 from ...common.times import DAY, now_ms
 from ...consumers.archive.contents import Gap, contents_of, new_properties, set_properties
 from ...consumers.archive.files import commit_files, removals, row_groups, table_files, write_files
+from ...consumers.archive.replacing import persist
 from ...consumers.archive.rows import enriched, to_rows
-from ...consumers.archive.table import Archive
-from ...consumers.archive.upkeep import persist
+from ...consumers.archive.table import POSITION, Archive
 from ...consumers.metrics.definition import Definition
 from ...consumers.runtime.positions import Move, Position
 from ...consumers.runtime.uncommitted import MAX_BYTES
 from ...schemas.registry.client import open_registry
 from ...schemas.wire.batch import decode_batch
-from .archive_holes import POSITION, Holes
+from .archive_holes import Holes
 from .archive_survey import Survey
 
 log = logging.getLogger(__name__)

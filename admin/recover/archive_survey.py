@@ -16,10 +16,11 @@ from ...common.times import from_ms, to_ms
 from ...consumers.archive.contents import Contents, contents_of, marks_of
 from ...consumers.archive.files import damaged_files, day_of, row_groups, table_files, unused_files
 from ...consumers.archive.log import has_footer
-from ...consumers.archive.table import Archive
+from ...consumers.archive.removed import removed_positions
+from ...consumers.archive.table import POSITION, Archive
 from ...consumers.runtime.marks import changed_beneath, marks_before
 from ...consumers.runtime.positions import OffsetRange
-from .archive_holes import POSITION, Holes
+from .archive_holes import Holes
 from .lost_tail import cut_at
 
 Ends = dict[tuple[int, int], int]
@@ -74,7 +75,7 @@ class Survey:
 
         self.ends, self.topic_ids = _ends(self.contents), _topic_ids(self.contents)
         self.repeating: dict[str, pl.DataFrame] = {}
-        """The files that have rows of others, with the positions that are their own."""
+        """The files that have rows of others, or removed ones, with the positions that are their own."""
         suspects = self._after_lost_entry(table, min(lost_entries), sound, held) if lost_entries else []
         self.held = [
             OffsetRange(epoch, partition, offsets.start, offsets.stop)
@@ -84,6 +85,7 @@ class Survey:
         ]
         self.holes = Holes([*suspects, *(span for file in described for span in self._within(file))])
         self.holes.drop(OffsetRange(*gap[:4]) for gap in self.contents.gaps)
+        self._fill_removed(self.holes)
         hulls = list(self.holes.spans(most=1))
         for file in _described(table, sound):
             if any(span.start <= file["max.offset"] and file["min.offset"] < span.end for span in hulls):
@@ -117,10 +119,15 @@ class Survey:
                 in_table[epoch, partition] = max(end, in_table.get((epoch, partition), 0))
         self.ends |= {key: max(end, self.ends.get(key, 0)) for key, end in in_table.items()}
         unseen = Holes(OffsetRange(*key, 0, end) for key, end in self.ends.items())
+        self._fill_removed(unseen)
         for path in sound:
             if len(own := unseen.fill(positions := self._positions(path))) < len(positions):
                 self.repeating[path] = own
         return [OffsetRange(*key, (starts or {}).get(key, 0), end) for key, end in self.ends.items()]
+
+    def _fill_removed(self, holes: Holes) -> None:
+        for positions in removed_positions(self._archive):
+            holes.fill(positions)
 
     def _within(self, file: dict[str, Any]) -> Iterator[OffsetRange]:
         """Where a file's rows can have been, as the log's statistics say."""

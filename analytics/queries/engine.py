@@ -19,7 +19,7 @@ from ...common.errors import ClickstreamError, Unavailable
 from ...common.settings import Settings
 from ...common.text import printable
 from ...common.times import format_duration
-from ...consumers.archive.files import check_files
+from ...consumers.archive.files import check_files, damaged_files, table_files
 from ...consumers.archive.rows import ENRICHED, derived_column, outdated_files
 from ...consumers.archive.table import SCHEMA, Archive
 from ...consumers.enrichment import Enricher
@@ -53,6 +53,7 @@ def connect(
     every row. Neither reads a file until it is queried. Times can be fetched as Arrow, or as `epoch_ms(…)`.
     """
     archive = Archive(settings)
+    table = table or archive.open()
     config: dict[str, Any] = {
         "memory_limit": f"{settings.archive.query_memory}B",
         "autoinstall_known_extensions": False,
@@ -63,12 +64,12 @@ def connect(
     with (
         scratch_folder(settings) as folder,
         duckdb.connect(config=config | {"temp_directory": folder}) as connection,
-        _explained(archive),
+        _explained(archive, table),
         _deadline(connection, timeout),
     ):
         connection.execute(f"SET enable_progress_bar = false; SET TimeZone = {literal(settings.timezone)}")
         with archive.guard():
-            source = _source(connection, table or archive.open(), archive.is_local, Definition.of(settings))
+            source = _source(connection, table, archive.is_local, Definition.of(settings))
         days = [f"day {test} DATE '{day}'" for test, day in ((">=", first_day), ("<=", last_day)) if day]
         connection.execute(f"CREATE VIEW all_records AS {source}")
         connection.execute(f"CREATE VIEW records AS FROM all_records WHERE {' AND '.join(days) or 'true'}")
@@ -155,7 +156,7 @@ def _deadline(connection: Connection, timeout: timedelta | None) -> Iterator[Non
 
 
 @contextmanager
-def _explained(archive: Archive) -> Iterator[None]:
+def _explained(archive: Archive, read: DeltaTable | None) -> Iterator[None]:
     try:
         yield
     except duckdb.OutOfMemoryException:
@@ -167,6 +168,10 @@ def _explained(archive: Archive) -> Iterator[None]:
         if isinstance(cause, (*_UNREAD, pa.ArrowException, OSError)) and (table := archive.open()):
             with archive.guard():
                 check_files(archive, table)
+                if read and damaged_files(archive, set(table_files(read)) - set(table_files(table))):
+                    raise Unavailable(
+                        "The archive was rewritten while this query ran, as `erase` and `redact` do. Run it again."
+                    ) from None
         if isinstance(error, _UNREAD):
             raise Unavailable(f"The archive at {archive.name} could not be read: {first_line(error)}") from None
         raise

@@ -1,7 +1,7 @@
 """Merging small files, and refreshing outdated ones. Delta's compaction reads the whole log again for each day."""
 
 import io
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 
 import polars as pl
@@ -15,7 +15,7 @@ from .rows import enriched
 from .table import ROW_GROUP, WITH_STATISTICS, Archive
 
 _FILE_BYTES = 128 << 20
-_AT_A_TIME = 1 << 14
+AT_A_TIME = 1 << 14
 _ROW_GROUP_BYTES = 64 << 20  # In memory.
 
 
@@ -34,26 +34,38 @@ def plan(files: Iterable[DataFile], outdated: Collection[str]) -> Iterator[list[
 
 
 def merge(
-    archive: Archive, files: Sequence[DataFile], schema: pa.Schema, outdated: Collection[str], definition: Definition
-) -> AddAction:
-    """Write the files' rows to a new one, enriched as new rows are. `schema` may have a newer release's columns."""
+    archive: Archive,
+    files: Sequence[DataFile],
+    schema: pa.Schema,
+    outdated: Collection[str],
+    definition: Definition,
+    change: Callable[[pl.DataFrame], pl.DataFrame] | None = None,
+) -> AddAction | None:
+    """Write the files' rows to a new one, enriched as new rows are. `schema` may have a newer release's columns.
+
+    Each piece of the rows goes through `change`. If that leaves none, there is no new file.
+    """
     schema = schema.remove(schema.get_field_index("day"))
 
     def parts() -> Iterator[pa.Table]:
         for file in files:
-            for rows in row_groups(archive, file.path, most=_AT_A_TIME):
+            for rows in row_groups(archive, file.path, most=AT_A_TIME):
                 if file.path in outdated:
                     rows = (frame := pl.DataFrame(rows)).with_columns(enriched(frame, definition)).to_arrow()
                 known = rows.schema.names
                 columns = [rows[f.name] if f.name in known else pa.nulls(len(rows), f.type) for f in schema]
-                yield pa.table(columns, schema=schema)
+                rows = pa.table(columns, schema=schema)
+                if len(rows := change(pl.DataFrame(rows)).to_arrow().cast(schema) if change else rows):
+                    yield rows
 
     data, described = io.BytesIO(), list[pa.Table]()
     with pq.ParquetWriter(data, schema, compression="zstd", compression_level=1) as writer:
         for rows in _gathered(parts()):
             writer.write_table(rows, ROW_GROUP)
             described.append(rows.select(WITH_STATISTICS))
-    is_changed = any(file.path in outdated for file in files)
+    if not described:
+        return None
+    is_changed = bool(change) or any(file.path in outdated for file in files)
     return add_file(archive, files[0].day, data.getvalue(), pl.DataFrame(pa.concat_tables(described)), is_changed)
 
 
@@ -65,7 +77,8 @@ def _gathered(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
             waiting, rows, size = [], 0, 0
         waiting.append(part)
         rows, size = rows + len(part), size + part.get_total_buffer_size()
-    yield pa.concat_tables(waiting)
+    if waiting:
+        yield pa.concat_tables(waiting)
 
 
 def _day(file: DataFile) -> str:

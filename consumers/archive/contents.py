@@ -16,6 +16,7 @@ from .table import Archive
 
 PAUSED = "clickstream.paused"
 EXPIRED_BEFORE = "clickstream.expired_before"
+PURGED = "clickstream.purged"
 _PARTITIONS = "clickstream.partitions"
 _EPOCH = "clickstream.epoch."
 _GAP = "clickstream.gap."

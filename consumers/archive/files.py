@@ -26,7 +26,9 @@ from .table import ROW_GROUP, WITH_STATISTICS, Archive
 
 # As `add_file` names them, and as Delta's compaction named those of earlier releases.
 _UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_OURS = re.compile(rf"day=\d{{4}}-\d\d-\d\d/part-({_UUID}|\d{{5}}-{_UUID}-c000)\.zstd\.parquet")
+OURS = re.compile(rf"day=\d{{4}}-\d\d-\d\d/part-({_UUID}|\d{{5}}-{_UUID}-c000)\.zstd\.parquet")
+ASIDE = "_damaged"
+"""The folder in which `recover` keeps what is left of damaged files."""
 
 
 class DataFile(NamedTuple):
@@ -52,22 +54,25 @@ def table_files(table: DeltaTable) -> list[DataFile]:
 
 def unused_files(archive: Archive, table: DeltaTable) -> list[str]:
     """Those that the archive wrote and the table does not have: replaced ones, and those of failed commits."""
-    return list(filter(_OURS.fullmatch, _sizes(archive).keys() - {file.path for file in table_files(table)}))
+    return list(filter(OURS.fullmatch, sizes(archive).keys() - {file.path for file in table_files(table)}))
 
 
 def damaged_files(archive: Archive, files: Iterable[DataFile]) -> list[DataFile]:
     """Those that are missing or cut short. In a folder, a power cut can also leave the size right and the end blank."""
-    sizes = _sizes(archive)
+    stored = sizes(archive)
     return [
         file
         for file in files
-        if sizes.get(file.path) != file.size or (archive.is_local and not _ends_as_parquet(archive, file.path))
+        if stored.get(file.path) != file.size or (archive.is_local and not _ends_as_parquet(archive, file.path))
     ]
 
 
 def check_files(archive: Archive, table: DeltaTable) -> None:
-    if damaged := damaged_files(archive, table_files(table)):
-        raise archive.damaged([file.path for file in damaged])
+    """A file that has been replaced and purged meanwhile is no damage. The table is then brought up to date."""
+    while damaged := set(damaged_files(archive, table_files(table))):
+        table.update_incremental()
+        if damaged := damaged.intersection(table_files(table)):
+            raise archive.damaged(sorted(file.path for file in damaged))
 
 
 def row_groups(
@@ -116,20 +121,25 @@ def remove_unused_files(archive: Archive, table: DeltaTable, spared_days: Collec
     """Only a full vacuum finds the files of failed commits. It lists other people's too, so it deletes none itself."""
     unused = table.vacuum(dry_run=True, full=True)
     archive.sync_log()  # The commits that replaced them.
-    for name in filter(_OURS.fullmatch, unused):
-        if day_of(name) not in spared_days:
-            with suppress(FileNotFoundError):
-                archive.files.delete_file(name)
+    delete_files(archive, (name for name in filter(OURS.fullmatch, unused) if day_of(name) not in spared_days))
 
 
-def _sizes(archive: Archive) -> dict[str, int]:
-    return {file.path: file.size for file in archive.files.get_file_info(FileSelector("", recursive=True))}
+def delete_files(archive: Archive, names: Iterable[str]) -> None:
+    for name in names:
+        with suppress(FileNotFoundError):
+            archive.files.delete_file(name)
+
+
+def sizes(archive: Archive) -> dict[str, int]:
+    found = archive.files.get_file_info(FileSelector("", recursive=True))
+    return {file.path: file.size for file in found if file.is_file}
 
 
 def _ends_as_parquet(archive: Archive, path: str) -> bool:
-    with Path(archive.name, path).open("rb") as file:
+    with suppress(FileNotFoundError), Path(archive.name, path).open("rb") as file:
         file.seek(-4, io.SEEK_END)
         return file.read() == b"PAR1"
+    return False
 
 
 def _statistics(part: pl.DataFrame) -> str:

@@ -35,9 +35,10 @@ SCHEMA = pa.schema(
         ("day", pa.date32()),
     ]
 )
+POSITION = ("epoch", "partition", "offset")
 ROW_GROUP = 1 << 17
 # Statistics are copied to the log, which outlives the files. So they are kept of nothing that names a person.
-WITH_STATISTICS = ("timestamp", "epoch", "partition", "offset", "enrichment")
+WITH_STATISTICS = ("timestamp", *POSITION, "enrichment")
 
 _STATISTICS = "delta.dataSkippingStatsColumns"
 _PROPERTIES = {

@@ -13,9 +13,10 @@ from ..metrics.definition import Definition
 from ..runtime.positions import Conflict, Move, OffsetRange, Position
 from .contents import Gap, contents_of, new_properties, set_properties
 from .files import commit_files, day_of, removals, row_groups, write_files
+from .removed import move_removed
+from .replacing import persist
 from .rows import enriched
-from .table import Archive
-from .upkeep import persist
+from .table import POSITION, Archive
 
 
 def set_tails_apart(
@@ -60,9 +61,10 @@ def _rewritten(
         "offset": pl.when(is_lost).then(offset).otherwise("offset"),
         "event_id": pl.when(is_lost & is_named).then(pl.col("event_id") + f"/{epoch}").otherwise("event_id"),
     }
+    move_removed(archive, is_lost, changes["epoch"], changes["offset"])
     files = pl.DataFrame(pa.table(table.get_add_actions(flatten=True)))
     for path in files.filter(pl.col("max.offset") >= min(cuts.values()))["path"] if len(files) else ():
-        places = row_groups(archive, path, ["epoch", "partition", "offset"])
+        places = row_groups(archive, path, POSITION)
         if any(len(pl.DataFrame(rows).filter(is_lost)) for rows in places):
             yield from removals([path])
             for rows in row_groups(archive, path):

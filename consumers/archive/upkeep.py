@@ -2,15 +2,11 @@
 
 import logging
 import threading
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import timedelta
 
 import pyarrow as pa
 from deltalake import DeltaTable
 from deltalake.exceptions import CommitFailedError
-from deltalake.transaction import AddAction
 
 from ...common.errors import Damaged, Unavailable
 from ...common.settings import Settings
@@ -20,14 +16,13 @@ from ..runtime import instruments
 from . import compaction
 from .contents import EXPIRED_BEFORE, set_properties
 from .files import DataFile, commit_files, damaged_files, removals, remove_unused_files, table_files
+from .replacing import Replacements, persist
 from .rows import outdated_files
 from .table import Archive
 
 log = logging.getLogger(__name__)
 
 _BEGUN_AT = "clickstream.upkeep_at"
-_ATTEMPTS = 15
-_COMMIT_SECONDS = 30  # A commit costs more the more files the table has, so many days share one.
 
 
 def keep_up(settings: Settings, stop: threading.Event) -> None:
@@ -92,44 +87,18 @@ def _compact(archive: Archive, table: DeltaTable, definition: Definition, stop: 
     files, outdated = table_files(table), set(outdated_files(table, definition))
     if unread := damaged_files(archive, files):
         log.warning("%s", archive.damaged([file.path for file in unread]))
-    schema, merged, due = pa.schema(table.schema().to_arrow()), [], time.monotonic() + _COMMIT_SECONDS
+    schema, replacements = pa.schema(table.schema().to_arrow()), Replacements(archive, table)
     for parts in compaction.plan(set(files) - set(unread), outdated):
         if stop.is_set():
             break
         try:
-            merged.append((parts, compaction.merge(archive, parts, schema, outdated, definition)))
+            replacements.add(parts, compaction.merge(archive, parts, schema, outdated, definition))
         except Damaged as error:
             log.warning("%s", error)
             unread += parts
-        if time.monotonic() > due:
-            _replace(table, merged)
-            merged, due = [], time.monotonic() + _COMMIT_SECONDS
-    _replace(table, merged)
+        except FileNotFoundError:  # It has been rewritten and purged, or else the next round reports it.
+            unread += parts
+        if replacements.is_due():
+            replacements.commit()
+    replacements.commit()
     return unread
-
-
-def _replace(table: DeltaTable, merged: Sequence[tuple[list[DataFile], AddAction]]) -> None:
-    def commit() -> None:
-        present = set(table_files(table))  # A later round of upkeep may have overtaken this one.
-        actions = [
-            action
-            for parts, whole in merged
-            if present.issuperset(parts)
-            for action in (*removals((part.path for part in parts), whole.data_change), whole)
-        ]
-        if actions:
-            commit_files(table, actions)
-
-    if merged:
-        persist(table, commit)
-
-
-def persist(table: DeltaTable, step: Callable[[], object]) -> None:
-    """A writer's commit can come between."""
-    for _ in range(_ATTEMPTS - 1):
-        with suppress(CommitFailedError):
-            table.update_incremental()
-            step()
-            return
-    table.update_incremental()
-    step()

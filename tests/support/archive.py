@@ -3,8 +3,12 @@
 from collections import Counter
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 from confluent_kafka import murmur2
 
+from clickstream.consumers.archive.files import sizes
+from clickstream.consumers.archive.log import read
 from clickstream.consumers.archive.projection import ArchiveProjection
 from clickstream.consumers.archive.table import Archive
 from clickstream.consumers.runtime.positions import Move, Position
@@ -39,3 +43,13 @@ def archived(settings):
     table = Archive(settings).open()
     rows = table.to_pyarrow_dataset().to_table().to_pylist() if table else []
     return sorted(rows, key=lambda row: (row["epoch"], row["partition"], row["offset"]))
+
+
+def stored_bytes(settings):
+    """Every file under the archive as it is, and again decompressed where it is Parquet."""
+    archive, parts = Archive(settings), []
+    for name in sizes(archive):
+        parts.append(data := read(archive.files, name))
+        if data.startswith(b"PAR1") and data.endswith(b"PAR1"):
+            parts.append(repr(pq.ParquetFile(pa.BufferReader(data)).read().to_pylist()).encode())
+    return b"\n".join(parts)

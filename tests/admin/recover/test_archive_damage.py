@@ -17,7 +17,11 @@ from clickstream.common.kafka.reading import read_records
 from clickstream.consumers.archive.contents import contents_of, set_properties
 from clickstream.consumers.archive.files import table_files
 from clickstream.consumers.archive.projection import ArchiveProjection
+from clickstream.consumers.archive.purging import purge
+from clickstream.consumers.archive.removed import removed_positions
+from clickstream.consumers.archive.rewriting import Selection, rewrite
 from clickstream.consumers.archive.table import Archive
+from clickstream.consumers.archive.tails import set_tails_apart
 from clickstream.consumers.archive.upkeep import upkeep
 from clickstream.consumers.runtime.marks import mark_of
 from clickstream.consumers.runtime.positions import Move, Position
@@ -248,3 +252,31 @@ def test_records_that_took_a_lost_tails_offsets_do_not_pass_for_the_lost_rows(se
     lost = f"5 event(s) that Kafka no longer holds, at offsets 20 to 24 of partition {partition}."
     mend(settings, f"{lost} They will be recorded as gaps.")
     assert [row["event_id"] for row in archived(settings)] == [event["event_id"] for event in first]
+
+
+@pytest.mark.parametrize("what", ["file", "the rewrite's entry", "an earlier entry, past retention"])
+def test_removed_rows_are_neither_put_back_nor_taken_for_a_loss(settings, what):
+    send(settings, events(0))
+    drain_archive(settings)
+    earlier, rows = newest_entry(settings), archived(settings)
+    gone = [row["event_id"] for row in rows[1::3]]
+    assert rewrite(settings, Selection(["event_id"], lambda rows: rows["event_id"].is_in(gone))).rows == 7
+    whole, rewriting = state(settings), newest_entry(settings)
+    if what == "file":
+        purge(settings)
+        cut(settings, min(paths(settings)))
+    elif what == "the rewrite's entry":
+        cut(settings, rewriting, "to nothing")
+    else:
+        purge(settings), expire(settings), cut(settings, earlier, "to nothing")
+    mend(settings)
+    assert archived(settings) == whole[0] == [row for row in rows if row["event_id"] not in gone]
+    assert state(settings)[2] == whole[2]
+
+
+def test_a_removed_row_of_a_lost_tail_frees_its_offset(offline):
+    write_archive(offline, [event | {"partition": 0} for event in events(0)])
+    rewrite(offline, Selection(["offset"], lambda rows: rows["offset"].is_in([3, 17])))
+    at = ArchiveProjection(offline).positions()[0]
+    set_tails_apart(offline, [Move(0, at, at._replace(offset=15))], -1, {0: 5}, NOON)
+    assert [row for rows in removed_positions(Archive(offline)) for row in rows.rows()] == [(-1, 0, 2), (0, 0, 3)]
