@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from confluent_kafka import Message
 
@@ -25,6 +26,9 @@ _FURTHEST = 50_000  # A field such as revenue may be in few records.
 _TOO_MANY_REFUSED = 20
 _ENOUGH_EVENTS = 100
 _DESCRIBED = 200
+_NO_TYPES = (
+    "No record names its type, so each is a page view. If that is wrong, give --map eventType=PATH or --event-type."
+)
 
 
 class Survey:
@@ -65,7 +69,7 @@ class Survey:
         """
         if problem := self.problem(is_new=is_new):
             raise ClickstreamError(problem)
-        if is_settled := self.events >= _ENOUGH_EVENTS:
+        if is_settled := self.events >= (1 if is_new else _ENOUGH_EVENTS):
             for warning in self.warnings():
                 log.warning("%s: %s", self._bridge.topic, warning)
         return is_settled
@@ -89,10 +93,11 @@ class Survey:
         return None
 
     def warnings(self) -> list[str]:
-        doubts = Doubts(self._has_types)
+        doubts = Doubts(has_types=True)
         doubts.see(self._users, len(self._users), self._has_urls)
         unmatched = self._unmatched().items() if self.events else ()
-        return [*(f"No record has had --map {field}={path} so far." for field, path in unmatched), *doubts.found()]
+        found = [f"No record has had --map {field}={path} so far." for field, path in unmatched]
+        return [*found, *([_NO_TYPES] if self.events and not self._has_types else []), *doubts.found()]
 
     def _unmatched(self) -> dict[str, str]:
         chosen, matched = self._translator.chosen, self._translator.matched
@@ -110,7 +115,7 @@ class Survey:
                 self.refused[refusal.reason] += 1
                 self._example = self._example or refusal
 
-    def _objects(self, records: Iterable[Message]) -> Iterable[dict]:
+    def _objects(self, records: Iterable[Message]) -> Iterable[dict[str, Any]]:
         for record in records:
             with suppress(UnreadableRecord):
                 found = self._translator.payloads.read(record.value() or b"")

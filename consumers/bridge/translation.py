@@ -31,6 +31,14 @@ from .shapes import CACHED, Shape, Shapes
 TOMBSTONE = "a tombstone"
 
 _KEY, _TIMESTAMP, _HEADER = "kafka.key", "kafka.timestamp", "kafka.headers."
+_LOG_ROLES = {
+    "userId": ("forwarded", "address", "agent"),
+    "timestamp": ("time",),
+    "url": ("host", "target", "request", "path", "query"),
+    "referrer": ("referrer",),
+    "userAgent": ("agent",),
+    "country": ("country",),
+}
 _FAULTS = (ValueError, ArithmeticError, RecursionError, ClickstreamError)
 
 Place = tuple[int, int, int]
@@ -157,21 +165,21 @@ class Translator:
         """An error is returned, so that it is cached too."""
         columns, chosen, layout, matched = self._shapes.choice(shape)
         self.matched |= matched
-        requests, shown = None, {}
+        requests = None
         if isinstance(layout, LogLayout):
             requests = RequestReader(layout, Names(columns), chosen)
             if lacking := [name for name in requests.lacks() if name != "time"]:
                 return ClickstreamError(f"As a log of {layout.title}, it has no {' or '.join(lacking)}.")
             columns, chosen = [*((name,) for name in VIEW_COLUMNS), *requests.more], requests.left
-            shown = {"eventType": "(each request for a page)"}
         try:
             found = mapping.choose_columns(columns, chosen, layout, of_topic=True)
         except ClickstreamError as error:
             return error.with_traceback(None)
         converter = Converter(found, self._options, self._settings, self._visitors)
         converter.rules = replace(converter.rules, required=(), privacy=self._privacy)
-        name = None if layout is NONE else layout.name
-        return Reading(converter, requests, name, shown | mapping.describe(found.fields))
+        shown = mapping.describe(found.fields)
+        shown = _of_log(shown, requests) if requests else shown
+        return Reading(converter, requests, None if layout is NONE else layout.name, shown)
 
     def _kafka_cells(self, record: Message, sent_at: int) -> dict[str, Any]:
         found = {_HEADER + name: value for name, value in headers_of(record)}
@@ -188,6 +196,17 @@ class _SharedVisitors(Visitors):
         if not self._settings.visitor_key and url and not url.get_secret_value().startswith("sqlite"):
             raise ValueError("its visitor is an address. Set visitor_key, so that every machine hashes it alike.")
         return super().id(*parts)
+
+
+def _of_log(shown: dict[str, str], requests: RequestReader) -> dict[str, str]:
+    """With the log's own keys, in place of those of the page views that are made of it."""
+    found = {"eventType": "(each request for a page)"}
+    for field, column in shown.items():
+        roles = () if field in requests.left else _LOG_ROLES.get(field, ())
+        paths = [".".join(requests.columns[role][0]) for role in roles if role in requests.columns]
+        if paths or not roles:
+            found[field] = f"({', '.join(paths)})" if paths[1:] else next(iter(paths), column)
+    return found
 
 
 def _without_nulls(cells: dict[str, Any]) -> dict[str, Any]:

@@ -237,9 +237,10 @@ def test_dead_letters_go_through_the_mended_map_or_are_mended_in_their_own_shape
     assert [letter["resolved"] for letter in list_letters(settings, ALL)] == [True, True, False]
 
 
-def test_a_new_bridge_can_start_at_the_end(settings, topic):
+def test_a_new_bridge_says_what_it_has_guessed_and_can_start_at_the_end(settings, topic, caplog):
     produce(settings, topic, [{"uid": "ann"}])
     drain_bridge(settings, topic, start="end")
+    assert "each is a page view" in caplog.text
     produce(settings, topic, [{"uid": "bob"}])
     work_bridge(settings.replace(bridges=[{"topic": topic}]), threading.Event(), drain=True)
     assert [event.user_id for event in bridged(settings)] == ["bob"]

@@ -190,6 +190,17 @@ def test_tombstones_and_requests_for_no_page_are_skipped(offline):
     assert outcome(reader, _REQUEST | {"request": "GET /a.css HTTP/1.1"}).skipped == ["an asset or a download"]
 
 
+def test_a_logs_mapping_is_shown_in_its_own_keys(offline):
+    (reading,) = outcome(translator(offline), SHAPES["nginx"][0]).readings
+    assert reading.columns == {
+        "eventType": "(each request for a page)",
+        "userId": "(remote_addr, http_user_agent)",
+        "timestamp": "time_iso8601",
+        "url": "request",
+        "userAgent": "http_user_agent",
+    }
+
+
 def test_addresses_are_hashed_on_several_machines_only_under_a_shared_key(offline):
     shared, (record, _) = offline.replace(store={"url": "postgresql://db.example/clicks"}), SHAPES["nginx"]
     assert "Set visitor_key" in str(outcome(translator(shared), record).refusal)

@@ -91,3 +91,8 @@ def test_options_choose_columns_site_and_host(read, host):
     assert found.get("userId", "timestamp", "eventType", "site", "url", "properties") == [
         ("a", NEW_YEAR + 1000, "page_view", "shop", "https://shop.example/a", {"type": "x"})
     ]
+
+
+def test_a_field_can_be_mapped_to_the_first_of_several_columns_with_a_value(read):
+    found = read("a,b,ts\nann,x,1772445600\n,bob,1772445601\n", columns={"userId": "a|b"})
+    assert found.get("userId") == ["ann", "bob"]
