@@ -33,6 +33,7 @@ bench: install
 	$(BIN)/python benchmarks/imports.py
 	$(BIN)/python benchmarks/apps.py
 	$(BIN)/python benchmarks/send.py
+	$(BIN)/python benchmarks/bridge.py
 	$(BIN)/python benchmarks/collect.py
 	$(BIN)/python benchmarks/spool.py
 	$(BIN)/python benchmarks/archive.py
