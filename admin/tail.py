@@ -2,20 +2,25 @@
 
 import logging
 import threading
+import time
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import takewhile
 
 from confluent_kafka import KafkaError, Message, TopicPartition
 
+from ..common.errors import Unavailable
 from ..common.kafka.cluster import Cluster
 from ..common.kafka.reading import open_reader, read_records
 from ..common.settings import Settings
+from ..consumers.erasure.topic import Watched
 from ..schemas import ClickEvent, UnreadableRecord
 from ..schemas.registry.client import open_registry
 from ..schemas.wire.records import decode_message
 
 log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 1
 
 
 def tail(
@@ -32,15 +37,25 @@ def tail(
     topic = cluster.topic(settings.topic.name)
     held = cluster.held(topic.name, topic.partitions)
     starts = {partition: span.start if from_beginning else span.stop for partition, span in held.items()}
+    erased, looked_at = (watched := Watched(settings)).now(cluster), time.monotonic()
     with closing(read_records(settings, topic.name, held) if drain else _follow(settings, starts, stop)) as messages:
         for message in takewhile(lambda _: not stop.is_set(), messages):
+            if time.monotonic() - looked_at > _LOOK_SECONDS:
+                with suppress(Unavailable):
+                    erased = watched.now(cluster)
+                looked_at = time.monotonic()
             try:
                 event = decode_message(message, settings.topic.epoch, registry)
             except UnreadableRecord as unreadable:
-                log.warning("Partition %s, offset %s: %s", message.partition(), message.offset(), unreadable)
+                if not erased.covers_message(message):
+                    log.warning("Partition %s, offset %s: %s", message.partition(), message.offset(), unreadable)
                 continue
             is_theirs = user in (None, event.user_id, event.anonymous_id)
-            if is_theirs and correlation_id in (None, event.correlation_id or event.event_id):
+            if (
+                is_theirs
+                and correlation_id in (None, event.correlation_id or event.event_id)
+                and not erased.covers_event(event)
+            ):
                 yield message, event
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import filterfalse
 from typing import Any, get_args
 
 from confluent_kafka import Message
@@ -15,6 +16,7 @@ from ...common.kafka.cluster import Cluster
 from ...common.kafka.reading import read_records
 from ...common.settings import Settings
 from ...common.times import from_ms, to_ms
+from ...consumers.erasure.topic import Watched
 from ...consumers.runtime.dead_letters import FAILURES
 from ...consumers.runtime.letters import Failure, Letter, letters_of, read_entry
 from ...schemas import decode
@@ -58,7 +60,8 @@ def read_letters(settings: Settings) -> list[Letter]:
     cluster = Cluster(settings)
     topic = cluster.topic(settings.dead_letter_topic)
     messages = read_records(settings, topic.name, cluster.held(topic.name, topic.partitions))
-    entries = [read_entry(message, settings.topic.name, settings.owns) for message in messages]
+    kept = filterfalse(Watched(settings).now(cluster).covers_message, messages)
+    entries = [read_entry(message, settings.topic.name, settings.owns) for message in kept]
     if strangers := entries.count(None):
         log.warning("%d record(s) in %s are no dead letters of %s.", strangers, topic.name, settings.topic.name)
     return letters_of(filter(None, entries))

@@ -8,6 +8,7 @@ import polars as pl
 from deltalake import DeltaTable
 
 from ...common.errors import ClickstreamError
+from ...common.kafka.cluster import Cluster
 from ...common.kafka.reading import chunks, read_records
 from ...common.settings import Settings
 from ...common.times import DAY, now_ms
@@ -16,6 +17,7 @@ from ...consumers.archive.files import commit_files, removals, row_groups, table
 from ...consumers.archive.replacing import persist
 from ...consumers.archive.rows import enriched, to_rows
 from ...consumers.archive.table import POSITION, Archive
+from ...consumers.erasure.topic import read_list
 from ...consumers.metrics.definition import Definition
 from ...consumers.runtime.positions import Move, Position
 from ...consumers.runtime.uncommitted import MAX_BYTES
@@ -41,7 +43,8 @@ def rebuild(settings: Settings, archive: Archive, table: DeltaTable, survey: Sur
     def from_file(rows: pl.DataFrame) -> pl.DataFrame:
         return enriched(rows.with_columns(day=pl.col("timestamp").dt.epoch("ms") // DAY), definition)
 
-    found = map(counted, chain(_from_kafka(settings, survey, definition), map(from_file, survey.spare_rows())))
+    back = chain(_from_kafka(settings, survey, definition), map(from_file, survey.spare_rows()))
+    found = map(counted, map(read_list(Cluster(settings)).without, back))
     kept = (
         from_file(pl.DataFrame(rows).join(own, POSITION, "semi"))
         for path, own in survey.repeating.items()

@@ -10,10 +10,12 @@ import pyarrow as pa
 
 from ...analytics.queries.views import in_ranges
 from ...common.backoff import Backoff
+from ...common.kafka.cluster import Cluster
 from ...common.settings import Settings
 from ...common.times import from_ms
 from ...consumers.app.aggregates import Waiting
 from ...consumers.archive.rows import from_rows
+from ...consumers.erasure.filter import COLUMNS, Erased
 from ...consumers.metrics.definition import Definition
 from ...consumers.runtime.positions import Conflict, Move, OffsetRange, Position, unreached
 from ...consumers.runtime.projection import Projection
@@ -47,12 +49,12 @@ def count_archived(
         beyond_kafka = behind.keys() & unreached(positions, history.firsts).keys()
         if not (behind if is_first else beyond_kafka):
             return
-        is_first = False
+        is_first, erased = False, projection.follow_erasures(Cluster(settings))
         with suppress(Conflict):  # The generation's own workers have come back.
             try:
                 for epoch in history.contents.ends:
                     goals = _goals(history, epoch, behind, positions, generation.freeze)
-                    _count_epoch(history, projection, goals, generation, stop, progress)
+                    _count_epoch(history, projection, erased, goals, generation, stop, progress)
             except Waiting as error:
                 backoff.wait(error)
 
@@ -78,6 +80,7 @@ def _goals(
 def _count_epoch(
     history: History,
     projection: Projection,
+    erased: Erased,
     goals: Mapping[int, Position],
     generation: Generation,
     stop: threading.Event,
@@ -96,9 +99,11 @@ def _count_epoch(
         return
     spans = [OffsetRange(at.epoch, p, positions[p].offset, at.offset) for p, at in goals.items() if positions[p] < at]
     total = sum(span.end - span.start for span in spans)
-    with closing(_batches(history, projection.columns, spans, _first_day(spans, generation), stop)) as batches:
+    columns = list(dict.fromkeys([*projection.columns, *(COLUMNS if erased else ())]))
+    with closing(_batches(history, columns, spans, _first_day(spans, generation), stop)) as batches:
         for events in batches:
-            move(events, dict(events.group_by("partition").agg(pl.max("offset") + 1).rows()))
+            kept = erased.without(events).select("partition", "offset", *projection.columns)
+            move(kept, dict(events.group_by("partition").agg(pl.max("offset") + 1).rows()))
             progress(sum(positions[span.partition].offset - span.start for span in spans), total)
     move(pl.DataFrame(), {span.partition: span.end for span in spans})
 

@@ -14,6 +14,7 @@ from ...common.kafka.cluster import Cluster
 from ...common.kafka.reading import RecordReader
 from ...common.settings import Settings
 from ...common.times import SECOND, from_ms, now_ms
+from ...consumers.erasure.topic import Watched
 from ...consumers.runtime.groups import Groups
 from ...consumers.runtime.letters import letters_of, read_entry
 from ...schemas import UnreadableRecord
@@ -166,20 +167,21 @@ class _Newest:
     def __init__(self, settings: Settings, topic: str, describe: Callable[[Message], dict[str, Any] | None]) -> None:
         self._reader, self._name, self._describe = RecordReader(settings), topic, describe
         self._lock, self._topic_id = threading.Lock(), ""
+        self._list, self._erasures = Watched(settings), 0
         self._ends: dict[int, int] = {}
         self._rows: dict[tuple[int, int, int], dict[str, Any]] = {}  # By time of sending, partition and offset.
 
     def read(self, cluster: Cluster) -> tuple[int, list[dict[str, Any]]]:
         """How many records the topic holds, and the last ones as described, newest first."""
         with self._lock:
-            topic = cluster.topic(self._name)
-            if topic.id != self._topic_id:
-                self._topic_id, self._ends, self._rows = topic.id, {}, {}
+            topic, erased = cluster.topic(self._name), self._list.now(cluster)
+            if (topic.id, len(erased)) != (self._topic_id, self._erasures):
+                self._topic_id, self._erasures, self._ends, self._rows = topic.id, len(erased), {}, {}
             held = cluster.held(topic.name, topic.partitions)
             kept = {partition: span[-_KEPT:] for partition, span in held.items()}
             unread = {p: range(max(span.start, self._ends.get(p, 0)), span.stop) for p, span in kept.items()}
             for message in self._reader.read(topic.name, unread):
-                if row := self._describe(message):
+                if not erased.covers_message(message) and (row := self._describe(message)):
                     self._rows[message.timestamp()[1], message.partition() or 0, message.offset() or 0] = row
             self._ends = {partition: span.stop for partition, span in held.items()}
             self._rows = {at: row for at, row in self._rows.items() if at[2] in kept[at[1]]}

@@ -19,6 +19,7 @@ from .properties import client_properties, denial, error_of, open_client
 T = TypeVar("T")
 
 _NO_ANSWER = {KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN}
+_UNSEEN = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED}
 # What a cluster can answer while a broker dies or returns, or a leader, coordinator or controller moves.
 _PASSING = {
     KafkaError.FENCED_LEADER_EPOCH,
@@ -108,6 +109,17 @@ class Cluster:
                 way_out += " `clickstream topics apply` creates it. If it was lost, run `clickstream recover`."
             raise UnknownTopic(f"Kafka at {self.address} has no topic {name!r}.{way_out}") from None
         return Topic(name, str(found.topic_id), range(len(found.partitions)))
+
+    def why_unseen(self, name: str) -> int | None:
+        """Kafka's code, if the topic does not exist or this user may not see it."""
+        future = self.admin.describe_topics(TopicCollection([name]), request_timeout=self.timeout)[name]
+        try:
+            self._answer(future)
+        except KafkaException as error:
+            if (code := error_of(error).code()) not in _UNSEEN:
+                raise self.explain(error_of(error)) from None
+            return code
+        return None
 
     def first_offsets(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         return self._offsets(topic, partitions, OffsetSpec.earliest())

@@ -50,6 +50,8 @@ class Settings(Section):
     """Consumer groups are named <group_prefix>.metrics and so on. By default, the topic's name."""
     visitor_key: SecretStr | None = None
     """The key under which imports hash addresses. By default, a random one kept in data_dir."""
+    erasure_key: SecretStr | None = None
+    """The key under which erased ids are hashed. By default, a random one kept with the list in Kafka and the store."""
     shutdown_timeout: Duration = timedelta(seconds=25)
     """How long a stopping process waits for Kafka."""
     log_format: Literal["text", "json"] = "text"

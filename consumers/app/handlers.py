@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from ...common.errors import Unavailable
 from ...common.settings import Settings
 from ...schemas.wire.avro import FIELDS
+from ..erasure.store import StoredProjection
 from ..runtime.positions import Conflict, Move, Position
-from ..runtime.projection import Projection
 from ..store import Store
 from ..store.groups import read_groups
 from ..store.offsets import make_moves, read_marks, read_positions
@@ -21,7 +21,7 @@ from .work import Work
 _LEAST_ROOM = 500
 
 
-class HandlerProjection(Projection):
+class HandlerProjection(StoredProjection):
     tick_every = 0.1
     commands = "`work`"
 
@@ -50,6 +50,8 @@ class HandlerProjection(Projection):
 
     def claim(self, partitions: Sequence[int]) -> Sequence[int]:
         claimed = self._dispatcher.claim(partitions)
+        with self._store.snapshot() as connection:  # A later erasure ends the leases, and so fails any commit.
+            self.check_filter(connection)
         self._share_rate()
         return claimed
 

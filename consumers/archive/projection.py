@@ -14,6 +14,8 @@ from ...common.kafka.reading import first_records
 from ...common.settings import Settings
 from ...common.times import now_ms
 from ...schemas.wire.avro import FIELDS
+from ..erasure.archive import followed_by, take_in
+from ..erasure.filter import Erased
 from ..metrics.definition import Definition
 from ..runtime.positions import Conflict, Move, Position
 from ..runtime.projection import Projection
@@ -60,6 +62,8 @@ class ArchiveProjection(Projection):
                     raise Conflict(f"partition {move.partition} has been moved by another worker")
             if contents.paused and len(rows):
                 raise Conflict("the group is paused")
+            if self.filtered_by is not None and followed_by(table).known > self.filtered_by:
+                raise Conflict("people have been erased")
             if properties := new_properties(table, moves, gaps):
                 set_properties(table, properties, () if len(rows) else moves)
             if len(rows) or not properties:
@@ -70,6 +74,12 @@ class ArchiveProjection(Projection):
 
     def forget(self, partitions: Collection[int]) -> None:
         """Nothing is held but the table's own log."""
+
+    def erasures(self) -> int:
+        return followed_by(self._table or self._look()[0]).known
+
+    def take_in(self, erased: Erased) -> None:
+        take_in(self._archive, erased)
 
     def set_paused(self, paused: bool) -> None:
         self._commit(lambda table, _: set_properties(table, {PAUSED: str(paused).lower()}))

@@ -12,9 +12,9 @@ import sqlalchemy as sa
 from ...common.errors import ClickstreamError
 from ...common.settings import Settings
 from ...common.times import now_ms
+from ..erasure.store import StoredProjection
 from ..runtime import instruments
 from ..runtime.positions import Conflict, Move, Position
-from ..runtime.projection import Projection
 from ..state.slices import State
 from ..store import Store
 from ..store.counter_piles import add_counters
@@ -37,7 +37,7 @@ class Counted(NamedTuple):
     """Where only some of the events were counted, the moves to the end of those."""
 
 
-class CountingProjection(Projection):
+class CountingProjection(StoredProjection):
     """It follows the group's current generation, unless a replay has `pinned` it to one.
 
     It looks after the homes of the partitions that it reads. A replay's looks after all.
@@ -94,6 +94,7 @@ class CountingProjection(Projection):
                     raise Conflict("the numbers have been replayed or pruned")
                 if self.paused:
                     raise Conflict("the group is paused")
+                self.check_filter(connection)
                 make_moves(
                     connection, self._generation.id, counted.moves if counted and counted.moves is not None else moves
                 )

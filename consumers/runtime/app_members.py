@@ -8,6 +8,7 @@ from functools import partial
 from ...common.backoff import LONGEST_RESTART_SECONDS, when_available
 from ...common.errors import ClickstreamError
 from ...common.health import Health
+from ...common.kafka.cluster import Cluster
 from ...common.settings import Settings
 from ...common.web import serving
 from ...producers.outbox.relay import Relay
@@ -22,6 +23,8 @@ from ..app.keyed import KeyedProjection
 from ..app.loading import app_name, load_app
 from ..app.repartition import Repartitioner
 from ..app.roster import record_app, review_groups
+from ..erasure.store import take_in
+from ..erasure.topic import read_list
 from ..store import Store
 from ..store.groups import report_trouble
 from ..store.pending_work import has_work_due
@@ -99,6 +102,8 @@ def work_app(
         with store:
             declared, running = ([c.name for c in some] for some in (consumers_of(loaded), consumers))
             when_available(partial(review_groups, settings, store, name, declared, running), stop, health)
+            # Before the relay sends what a restored store has in its outbox.
+            when_available(lambda: take_in(settings, store, read_list(Cluster(settings))), stop, health)
             loops = Loops(health, report, retries=not drain)
             each = {consumer.name: partial(consume, consumer) for consumer in consumers}
             loops.run(each, lambda ended, part: Relay(settings, store, part).run(ended), stop)

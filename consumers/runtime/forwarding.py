@@ -10,15 +10,15 @@ from ...common.errors import Unavailable
 from ...common.settings import Settings
 from ...producers.client.bulk import BulkSender
 from ...producers.client.errors import DeliveryError, as_outage
+from ..erasure.store import StoredProjection
 from ..store import Store
 from ..store.groups import begin_group, lock_group, read_groups
 from ..store.offsets import make_moves, read_marks, read_positions
 from .positions import Conflict, Move, Position
-from .projection import Projection
 from .sources import Source
 
 
-class Forwarder(Projection):
+class Forwarder(StoredProjection):
     """A crash sends a batch again, so whoever reads `target` must drop duplicates."""
 
     def __init__(self, settings: Settings, store: Store, name: str, kind: str, source: Source, target: str) -> None:
@@ -50,6 +50,7 @@ class Forwarder(Projection):
         with self._store.transaction() as connection:
             if lock_group(connection, self.group, shared=True).paused:
                 raise Conflict("the group is paused")
+            self.check_filter(connection)
             make_moves(connection, self.generation, moves)
             self.record(connection)
 

@@ -9,8 +9,11 @@ from typing import Literal
 import polars as pl
 from confluent_kafka import Message
 
+from ...common.kafka.cluster import Cluster
 from ...schemas.registry.client import Registry
 from ...schemas.wire.batch import Decoded, decode_batch
+from ..erasure.filter import Erased
+from ..erasure.topic import read_list
 from .positions import Move, Position
 from .sources import PIPELINE
 
@@ -40,6 +43,8 @@ class Projection(ABC):
     """What to do when nearly all records cannot be decoded."""
     commands = "`work` or `replay`"
     """Those that run it, for a message that names one of their options."""
+    filtered_by: int | None = None
+    """The length of the list of erasures that its events have passed. It commits none if its store knows of more."""
 
     @abstractmethod
     def positions(self) -> dict[int, Position]:
@@ -56,6 +61,24 @@ class Projection(ABC):
     @abstractmethod
     def forget(self, partitions: Collection[int]) -> None:
         """Drop whatever is held in memory for these partitions."""
+
+    @abstractmethod
+    def erasures(self) -> int:
+        """How many its store has taken in."""
+
+    @abstractmethod
+    def take_in(self, erased: Erased) -> None:
+        """Tell its store of those that it has not: new ones, or those since the backup that it was restored from."""
+
+    def follow_erasures(self, cluster: Cluster, erased: Erased | None = None) -> Erased:
+        """The list to filter by from now on: `erased`, unless that is out of date. The cluster is the pipeline's."""
+        known = self.erasures()
+        if erased is None or known > len(erased):
+            erased = read_list(cluster, known)
+        if known < len(erased):
+            self.take_in(erased)
+        self.filtered_by = len(erased)
+        return erased
 
     def decode(self, records: Sequence[Message], epoch: int, registry: Registry | None) -> Decoded:
         """A poll's records as a frame with `partition`, `offset` and its `columns`. The registry is its source's."""

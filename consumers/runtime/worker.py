@@ -18,6 +18,7 @@ from ...common.settings import Settings
 from ...common.times import SECOND, now_ms
 from ...schemas.registry.client import open_registry
 from ...schemas.wire.codec import Reason
+from ..erasure.filter import Erased
 from . import dead_letters, instruments
 from .dead_letters import FailureRun, UnreadableMessage
 from .groups import Groups
@@ -76,7 +77,9 @@ class Worker:
         self._source = source = projection.source.settings(settings)
         self._cluster, self._registry = Cluster(source), open_registry(source)
         self._topic = self._cluster.topic(source.topic.name)
-        (self._cluster if source.kafka is settings.kafka else Cluster(settings)).topic(settings.dead_letter_topic)
+        self._ours = self._cluster if source is settings else Cluster(settings)
+        self._ours.topic(settings.dead_letter_topic)
+        self._erased: Erased | None = None
         self._committed: dict[int, Position] = {}  # Of the partitions being read.
         self._epoch = source.topic.epoch
         self._marks: dict[int, int] = {}
@@ -191,6 +194,10 @@ class Worker:
             self._failure_run.check(len(records), unreadable)
         self._check_partitioner([records[index] for index in singles[:20]])
         letters = [UnreadableMessage(records[index], error) for index, error in unreadable.items()]
+        if erased := self._erased:
+            events = erased.without(events)
+            if self._source is self._settings:  # Another topic's keys are not users.
+                letters = [letter for letter in letters if not erased.covers_message(letter.message)]
         size = int(events.estimated_size()) + sum(len(letter.message) for letter in letters)
         wanted = events[["partition", "offset", *self._projection.columns]]
         self._uncommitted.add(records, partitions, wanted, size, letters)
@@ -251,6 +258,9 @@ class Worker:
         stored = self._projection.positions()
         self._epoch = check_topic(stored.values(), self._topic, self._source.topic.epoch)
         self._heed_pause()
+        if (erased := self._projection.follow_erasures(self._ours, self._erased)) is not self._erased:
+            self._erased = erased
+            self._start_over(self._committed.keys())
         self._start_over([p for p, position in self._committed.items() if stored.get(p) != position])
         if unstarted := self._unstarted():
             self._start(unstarted, stored)
