@@ -15,6 +15,8 @@ from ..common.kafka.reading import open_reader, read_records
 from ..common.settings import Settings
 from ..consumers.erasure.topic import Watched
 from ..schemas import ClickEvent, UnreadableRecord
+from ..schemas.redaction import redactor_of
+from ..schemas.redaction.records import redact_event
 from ..schemas.registry.client import open_registry
 from ..schemas.wire.records import decode_message
 
@@ -33,7 +35,7 @@ def tail(
     drain: bool = False,
 ) -> Iterator[tuple[Message, ClickEvent]]:
     """With `drain`, it gives what Kafka holds now, and ends."""
-    cluster, registry = Cluster(settings), open_registry(settings)
+    cluster, registry, redactor = Cluster(settings), open_registry(settings), redactor_of(settings.redact)
     topic = cluster.topic(settings.topic.name)
     held = cluster.held(topic.name, topic.partitions)
     starts = {partition: span.start if from_beginning else span.stop for partition, span in held.items()}
@@ -48,7 +50,8 @@ def tail(
                 event = decode_message(message, settings.topic.epoch, registry)
             except UnreadableRecord as unreadable:
                 if not erased.covers_message(message):
-                    log.warning("Partition %s, offset %s: %s", message.partition(), message.offset(), unreadable)
+                    why = redactor.text(str(unreadable))
+                    log.warning("Partition %s, offset %s: %s", message.partition(), message.offset(), why)
                 continue
             is_theirs = user in (None, event.user_id, event.anonymous_id)
             if (
@@ -56,7 +59,7 @@ def tail(
                 and correlation_id in (None, event.correlation_id or event.event_id)
                 and not erased.covers_event(event)
             ):
-                yield message, event
+                yield message, redact_event(redactor, event)
 
 
 def _follow(settings: Settings, starts: Mapping[int, int], stop: threading.Event) -> Generator[Message]:

@@ -19,6 +19,8 @@ from ..common.settings import Settings
 from ..common.times import Grain, from_ms, now_ms, to_ms
 from ..producers import outbox
 from ..schemas import ClickEvent, decode
+from ..schemas.redaction import redactor_of
+from ..schemas.redaction.records import redact_event
 from ..schemas.wire.batch import to_batch
 from ..schemas.wire.codec import to_record
 from .app.aggregates import AggregateProjection, Waiting
@@ -99,7 +101,7 @@ class TestKit:
                 event = event.model_copy(update={"timestamp": self.now})
             self._now = to_ms(event.timestamp) if self._now is None else self._now
             self._advance_to(to_ms(event.timestamp))
-            self._settle([event])
+            self._settle([redact_event(redactor_of(self._settings.redact), event)])
         return self
 
     def advance(self, by: Span) -> Self:

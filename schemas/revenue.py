@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from . import values
+from .redaction import MARK
 
 Reader = Callable[[Any], tuple[Decimal | None, str | None]]
 Stage = Literal["sale", "refund", "unpaid"]
@@ -36,6 +37,7 @@ class Payment(NamedTuple):
 
 def order_id(properties: Mapping[str, Any]) -> str | None:
     given = (value for value in map(properties.get, _ORDER_IDS) if type(value) in (str, int, float))
+    given = (value for value in given if MARK not in str(value))  # As in a dead letter. It may be any order.
     return next(filter(None, map(values.identifier, given)), None)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 from ..common.times import DAY, HOUR, MINUTE
 from . import revenue, values
 from .privacy import Privacy
+from .redaction import Redactor
 from .wire.avro import FIELDS, WIRE_NAMES
 
 Fields = dict[str, Any]
@@ -53,6 +54,8 @@ class Rules:
     """Removes addresses and denied names from what other people's programs wrote."""
     takes_properties_as_text: bool = False
     """An export has them as they were stored."""
+    redactor: Redactor | None = None
+    """That of the `redact` setting, which `ClickEvent` does not know. Its senders and readers apply it to the event."""
 
     def check(self, given: Fields) -> Fields:
         """The given fields, checked, or `InvalidEvent`. None and empty text mean that one was not given."""
@@ -83,7 +86,7 @@ class Rules:
         record = {**DEFAULTS, **defaults, **self.check(given)}
         if type(properties := record.get("properties")) is dict:
             record["properties"] = values.properties_text(properties)
-        return record
+        return self.redactor.record(record) if self.redactor else record
 
     def record(self, given: Fields, defaults: Fields) -> Fields:
         """The whole event, if it is not too large to send."""

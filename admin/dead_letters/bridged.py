@@ -18,7 +18,8 @@ from ...consumers.store import Store
 from ...consumers.store.groups import read_groups
 from ...producers.client.bulk import BulkSender
 from ...schemas import UnreadableRecord, values
-from ...schemas.rules import Fields
+from ...schemas.redaction import MARK
+from ...schemas.rules import IDS, Fields
 from ...schemas.wire.records import kafka_record
 from .reading import content, with_records
 
@@ -46,6 +47,8 @@ class Bridges:
         envelope, refusals = letter.latest.envelope, []
         for translator in self._translators(envelope.topic):
             outcome = translator.translate(message, (envelope.partition, envelope.offset, envelope.timestamp), document)
+            if any(MARK in (event.get(name) or "") for event in outcome.events for name in IDS):
+                raise UnreadableRecord("invalid_event", "an id was redacted in the letter, so it must be given again")
             if not outcome.refusal:
                 return outcome.events
             refusals.append(outcome.refusal)

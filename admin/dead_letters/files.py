@@ -20,6 +20,8 @@ from ...producers.importer.table import Row
 from ...producers.importer.text_file import TextFile
 from ...schemas import ClickEvent, decode, values
 from ...schemas.privacy import Privacy
+from ...schemas.redaction import redactor_of
+from ...schemas.redaction.records import redact_event
 from ...schemas.rules import Rules, check_size
 from ...schemas.wire.addressing import check_unaddressed
 from ...schemas.wire.avro import WIRE_NAMES
@@ -144,7 +146,7 @@ def _event(settings: Settings, cells: dict[str, Any], letter: Letter, message: M
     privacy = None if letter.latest.is_event else Privacy(settings.collector.deny)
     was_refused = letter.latest.envelope.partition == NO_PARTITION
     event = validated(fields, replace(rules, privacy=privacy, deduplicates_orders=was_refused))
-    check_size(to_record(event))
+    check_size(to_record(event := redact_event(redactor_of(settings.redact), event)))
     check_unaddressed(event.source)
     if letter.latest.is_event:
         original = decode(message.value())

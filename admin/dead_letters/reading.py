@@ -20,6 +20,8 @@ from ...consumers.erasure.topic import Watched
 from ...consumers.runtime.dead_letters import FAILURES
 from ...consumers.runtime.letters import Failure, Letter, letters_of, read_entry
 from ...schemas import decode
+from ...schemas.redaction import redactor_of
+from ...schemas.redaction.records import redact_letter
 from ...schemas.wire.codec import Reason
 from ...schemas.wire.envelope import original_headers
 
@@ -61,7 +63,8 @@ def read_letters(settings: Settings) -> list[Letter]:
     topic = cluster.topic(settings.dead_letter_topic)
     messages = read_records(settings, topic.name, cluster.held(topic.name, topic.partitions))
     kept = filterfalse(Watched(settings).now(cluster).covers_message, messages)
-    entries = [read_entry(message, settings.topic.name, settings.owns) for message in kept]
+    redactor = redactor_of(settings.redact)
+    entries = [read_entry(redact_letter(redactor, message), settings.topic.name, settings.owns) for message in kept]
     if strangers := entries.count(None):
         log.warning("%d record(s) in %s are no dead letters of %s.", strangers, topic.name, settings.topic.name)
     return letters_of(filter(None, entries))
@@ -106,7 +109,7 @@ def with_records(settings: Settings, letters: Iterable[Letter]) -> Iterator[tupl
     spans = {partition: range(min(found), max(found) + 1) for partition, found in offsets.items()}
     for message in read_records(settings, settings.dead_letter_topic, spans):
         if letter := wanted.pop((message.partition() or 0, message.offset() or 0), None):
-            yield letter, message
+            yield letter, redact_letter(redactor_of(settings.redact), message)
     if wanted:
         raise ClickstreamError(f"Retention has just removed {len(wanted):,} dead letter(s). Run the command again.")
 

@@ -21,6 +21,8 @@ from ...consumers.erasure.topic import read_list
 from ...consumers.metrics.definition import Definition
 from ...consumers.runtime.positions import Move, Position
 from ...consumers.runtime.uncommitted import MAX_BYTES
+from ...schemas.redaction import redactor_of
+from ...schemas.redaction.columns import redact_columns
 from ...schemas.registry.client import open_registry
 from ...schemas.wire.batch import decode_batch
 from .archive_holes import Holes
@@ -41,6 +43,7 @@ def rebuild(settings: Settings, archive: Archive, table: DeltaTable, survey: Sur
         return rows
 
     def from_file(rows: pl.DataFrame) -> pl.DataFrame:
+        rows = redact_columns(redactor_of(settings.redact), rows)
         return enriched(rows.with_columns(day=pl.col("timestamp").dt.epoch("ms") // DAY), definition)
 
     back = chain(_from_kafka(settings, survey, definition), map(from_file, survey.spare_rows()))
@@ -87,6 +90,7 @@ def _from_kafka(settings: Settings, survey: Survey, definition: Definition) -> I
             offsets = {partition: range(max(span.start, first), min(span.end, end))}
             for records in chunks(read_records(settings, settings.topic.name, offsets)):
                 if len(events := decode_batch(records, epoch, registry).events):
+                    events = redact_columns(redactor_of(settings.redact), events)
                     yield survey.holes.fill(to_rows(events, epoch, definition).filter(survey.belongs()))
 
 

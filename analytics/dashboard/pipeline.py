@@ -18,6 +18,8 @@ from ...consumers.erasure.topic import Watched
 from ...consumers.runtime.groups import Groups
 from ...consumers.runtime.letters import letters_of, read_entry
 from ...schemas import UnreadableRecord
+from ...schemas.redaction import redactor_of
+from ...schemas.redaction.records import redact_event, redact_letter
 from ...schemas.registry.client import open_registry
 from ...schemas.wire.records import decode_message
 from .arguments import choice, limit
@@ -142,13 +144,15 @@ class Pipeline:
 
     def _event(self, message: Message) -> Answer:
         row = {"partition": message.partition(), "offset": message.offset(), "sent": self._time(message.timestamp()[1])}
+        redactor = redactor_of(self._settings.redact)
         try:
-            event = decode_message(message, self._settings.topic.epoch, self._registry)
+            event = redact_event(redactor, decode_message(message, self._settings.topic.epoch, self._registry))
         except UnreadableRecord as error:
-            return row | {"event": {}, "error": str(error)}
+            return row | {"event": {}, "error": redactor.text(str(error))}
         return row | {"event": event.model_dump(mode="json", by_alias=True, exclude_none=True), "error": None}
 
     def _letter(self, message: Message) -> Answer | None:
+        message = redact_letter(redactor_of(self._settings.redact), message)
         entry, value = (
             read_entry(message, self._settings.topic.name, self._settings.owns),
             (message.value() or b"")[:500],

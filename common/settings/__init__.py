@@ -20,6 +20,7 @@ from .bridges import Bridges
 from .counting import Channels, ExcludeRule, Zone
 from .kafka import DeclaredTopic, KafkaSettings, SchemaRegistrySettings, TopicSettings
 from .producer import ProducerSettings
+from .redacting import Redactions
 from .servers import CollectorSettings, DashboardSettings
 from .sources import merged, read_environment, read_file
 from .storage import ArchiveSettings, OutboxSettings, StoreSettings
@@ -46,6 +47,8 @@ class Settings(Section):
     """Hosts that are no referrer, with their subdomains: your other domains, and your payment provider's."""
     channels: Channels = Field(default={})
     """The channel of further hosts, apps and utm_source values, as in { "forum.example" = "Organic Social" }."""
+    redact: Redactions = ()
+    """What to replace by [redacted] in events: email, and regular expressions."""
     group_prefix: KafkaName | None = None
     """Consumer groups are named <group_prefix>.metrics and so on. By default, the topic's name."""
     visitor_key: SecretStr | None = None

@@ -137,7 +137,7 @@ class Attempts:
         lane.state, lane.is_failing = state, False
 
     def _fail(self, lane: Lane, work: Work, error: BaseException) -> None:
-        cause, is_permanent = describe_error(error), isinstance(error, PermanentError)
+        cause, is_permanent = self._names.redactor.text(describe_error(error)), isinstance(error, PermanentError)
         if is_free := not (work.is_given_up or is_permanent) and self.breaker.failed(lane.user, self.clock()):
             work.error = cause
         goes_on = is_free or self.use_attempt(work, cause, is_permanent=is_permanent)

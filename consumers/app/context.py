@@ -14,6 +14,7 @@ from ...common.text import repair
 from ...common.times import from_ms
 from ...producers.client.sender import record_of
 from ...schemas.event import ClickEvent
+from ...schemas.redaction import Redactor
 from ...schemas.values import MAX_EVENT_BYTES
 from ...schemas.wire.records import KafkaRecord, event_headers
 from .declarations import Span, milliseconds
@@ -34,6 +35,7 @@ class Names:
     group: str
     topic: str
     dead_letters: str
+    redactor: Redactor
 
 
 @dataclass(slots=True)
@@ -136,7 +138,9 @@ class Context:
         unset = {name: value for name, value in defaults.items() if name not in event.model_fields_set}
         if event.event_id == cause.event_id and topic in (None, self._names.topic):
             unset["event_id"] = defaults["event_id"]  # A changed copy would be taken for a duplicate.
-        records.append(record_of(event.model_copy(update=unset), topic or self._names.topic))
+        records.append(
+            record_of(event.model_copy(update=unset), topic or self._names.topic, redactor=self._names.redactor)
+        )
 
     def schedule(
         self, name: str, *, after: Span, priority: int = 0, properties: Mapping[str, Any] | None = None

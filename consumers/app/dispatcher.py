@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from ...common import leases
 from ...common.settings import Settings
 from ...common.times import MILLISECOND, SECOND, now_ms
+from ...schemas.redaction import redactor_of
 from ...schemas.wire.envelope import RETENTION
 from ..runtime import instruments
 from ..runtime.positions import Conflict
@@ -56,7 +57,9 @@ class Dispatcher:
         self.source = Source(keyed_topic(self.group)) if handler.key else PIPELINE
         with store.transaction() as connection:
             self.generation = begin_group(connection, self.group, handler.kind, "{}", self.source).generation
-        names = Names(handler.name, self.group, settings.topic.name, settings.dead_letter_topic)
+        names = Names(
+            handler.name, self.group, settings.topic.name, settings.dead_letter_topic, redactor_of(settings.redact)
+        )
         self.attempts = Attempts(handler, names, clock, isolation or Isolation())
         self._runner = runner(self.attempts)
         self.lanes = Lanes(self.attempts, self._runner)

@@ -22,6 +22,8 @@ from ...producers.importer.table import SkippedRow, nested_columns
 from ...producers.importer.visitors import Visitors
 from ...schemas import values
 from ...schemas.privacy import Privacy
+from ...schemas.redaction import redactor_of
+from ...schemas.redaction.records import redact_error
 from ...schemas.rules import Fields, InvalidEvent
 from ...schemas.wire.codec import UnreadableRecord
 from ...schemas.wire.records import headers_of
@@ -93,11 +95,12 @@ class Translator:
         try:
             return self._outcome(self.payloads.read(value) if document is None else document, record, position, sent_at)
         except UnreadableRecord as error:
-            return Outcome(refusal=error.with_traceback(None))
+            refusal = error.with_traceback(None)
         except Unavailable:
             raise
         except _FAULTS as error:
-            return Outcome(refusal=UnreadableRecord("invalid_event", " ".join(str(error).splitlines())))
+            refusal = UnreadableRecord("invalid_event", " ".join(str(error).splitlines()))
+        return Outcome(refusal=redact_error(redactor_of(self._settings.redact), refusal))
 
     def _outcome(self, document: Any, record: Message, position: str, sent_at: int) -> Outcome:
         if type(document) is not list:

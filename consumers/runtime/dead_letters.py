@@ -1,4 +1,4 @@
-"""Records that a group could not use, kept whole with the reason."""
+"""Records that a group could not use, kept with the reason: whole, but for what `redact` matches."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,8 @@ from ...common.times import to_ms
 from ...producers.client.bulk import BulkSender
 from ...producers.client.errors import DeliveryError, as_outage
 from ...schemas.event import ClickEvent
+from ...schemas.redaction import redactor_of
+from ...schemas.redaction.records import redact_headers, redact_value
 from ...schemas.wire.codec import UnreadableRecord, to_record
 from ...schemas.wire.envelope import Envelope, header_texts
 from ...schemas.wire.records import FIRST_POSITION, FIRST_TIMESTAMP, Headers, KafkaRecord, headers_of, kafka_record
@@ -32,10 +34,12 @@ class UnreadableMessage(NamedTuple):
 
 def publish(settings: Settings, group: str, topic: str, epoch: int, letters: Sequence[UnreadableMessage]) -> None:
     """Return once Kafka has stored them all. They were read from `topic`, in that epoch."""
+    redactor = redactor_of(settings.redact)
     try:
         with BulkSender(settings, settings.dead_letter_topic, verbatim=True) as sender:
             for letter in letters:
-                sender.send(letter.message.key(), letter.message.value(), _headers(group, topic, epoch, letter))
+                headers = redact_headers(redactor, _headers(group, topic, epoch, letter))
+                sender.send(letter.message.key(), redact_value(redactor, letter.message.value()), headers)
     except DeliveryError as error:
         if not error.is_too_large or settings.kafka.compression == "zstd":
             raise as_outage(error, settings.dead_letter_topic) from None
@@ -55,9 +59,10 @@ def failure_record(
     topic: str | None = None,
 ) -> KafkaRecord:
     """The dead letter of an event that a user's function failed on, to go through the outbox with its offset."""
-    record, sent = kafka_record(to_record(event), settings.dead_letter_topic), to_ms(event.received_at)
+    redactor = redactor_of(settings.redact)
+    record, sent = kafka_record(redactor.record(to_record(event)), settings.dead_letter_topic), to_ms(event.received_at)
     where = topic or settings.topic.name, *position
-    envelope = Envelope([*record.headers], reason, error, group, *where, sent, attempts, work)
+    envelope = Envelope([*record.headers], reason, redactor.text(error), group, *where, sent, attempts, work)
     return record._replace(headers=envelope.sealed())
 
 

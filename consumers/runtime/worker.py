@@ -16,6 +16,9 @@ from ...common.health import Health
 from ...common.kafka.cluster import Cluster
 from ...common.settings import Settings
 from ...common.times import SECOND, now_ms
+from ...schemas.redaction import redactor_of
+from ...schemas.redaction.columns import redact_columns
+from ...schemas.redaction.records import redact_error
 from ...schemas.registry.client import open_registry
 from ...schemas.wire.codec import Reason
 from ..erasure.filter import Erased
@@ -80,6 +83,7 @@ class Worker:
         self._ours = self._cluster if source is settings else Cluster(settings)
         self._ours.topic(settings.dead_letter_topic)
         self._erased: Erased | None = None
+        self._redactor = redactor_of(settings.redact)
         self._committed: dict[int, Position] = {}  # Of the partitions being read.
         self._epoch = source.topic.epoch
         self._marks: dict[int, int] = {}
@@ -190,6 +194,7 @@ class Worker:
         if not records:
             return
         events, unreadable, singles, partitions = self._projection.decode(records, self._epoch, self._registry)
+        unreadable = {index: redact_error(self._redactor, error) for index, error in unreadable.items()}
         if self._failure_run:
             self._failure_run.check(len(records), unreadable)
         self._check_partitioner([records[index] for index in singles[:20]])
@@ -199,7 +204,7 @@ class Worker:
             if self._source is self._settings:  # Another topic's keys are not users.
                 letters = [letter for letter in letters if not erased.covers_message(letter.message)]
         size = int(events.estimated_size()) + sum(len(letter.message) for letter in letters)
-        wanted = events[["partition", "offset", *self._projection.columns]]
+        wanted = redact_columns(self._redactor, events[["partition", "offset", *self._projection.columns]])
         self._uncommitted.add(records, partitions, wanted, size, letters)
         # A new leader may lack what was read from the old one, which starting over finds out.
         leaders = {p: leader_of(mark) for p, mark in self._uncommitted.marks.items()}

@@ -12,6 +12,7 @@ from typing import Any, Self
 from ...common.errors import ClickstreamError
 from ...common.settings import Settings, load_settings
 from ...schemas.event import ClickEvent
+from ...schemas.redaction import redactor_of
 from ...schemas.registry.client import open_registry
 from ...schemas.values import text
 from ...schemas.wire.records import KafkaRecord
@@ -54,7 +55,7 @@ class ClickProducer:
             **_given(shutdown_timeout=shutdown_timeout),
         )
         self._source, self._version = text(source), text(version)
-        self._on_error = on_error
+        self._on_error, self._redactor = on_error, redactor_of(self._settings.redact) or None
         self._closed = False
         # A parent's client stays referenced in a child, where freeing it would wait for threads that are gone.
         self._connections: dict[int, Connection] = {}
@@ -121,7 +122,7 @@ class ClickProducer:
         if not isinstance(event, ClickEvent):
             raise BadEvent(f"The event was not sent: it must be a ClickEvent, not {type(event).__name__}.")
         try:
-            return record_of(event, source=self._source, version=self._version)
+            return record_of(event, source=self._source, version=self._version, redactor=self._redactor)
         except DeliveryError:
             raise
         except Exception as error:  # Neither `model_copy` nor a change to the properties is checked.

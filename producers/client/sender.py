@@ -18,6 +18,7 @@ from ...common.errors import ClickstreamError, Unavailable
 from ...common.kafka.properties import error_of, open_client, producer_properties
 from ...common.settings import Settings
 from ...schemas.event import ClickEvent
+from ...schemas.redaction import Redactor
 from ...schemas.registry.client import open_registry
 from ...schemas.rules import InvalidEvent, check_size
 from ...schemas.values import MAX_EVENT_BYTES
@@ -39,14 +40,19 @@ _new = tuple.__new__  # A named tuple's own is a Python function, and is felt in
 
 
 def record_of(
-    event: ClickEvent, topic: str | None = None, *, source: str | None = None, version: str | None = None
+    event: ClickEvent,
+    topic: str | None = None,
+    *,
+    source: str | None = None,
+    version: str | None = None,
+    redactor: Redactor | None = None,
 ) -> KafkaRecord:
     """`source` and `version` are for an event that has none."""
     if topic is not None and not (isinstance(topic, str) and _TOPIC.fullmatch(topic)):
         raise ClickstreamError(
             f"{topic!r} is no topic name: use 1 to 249 letters, digits, dots, hyphens or underscores."
         )
-    record = to_record(event)
+    record = redactor.record(to_record(event)) if redactor else to_record(event)
     record["source"], record["version"] = event.source or source, event.version or version
     try:
         check_unaddressed(record["source"])

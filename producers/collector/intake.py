@@ -101,10 +101,12 @@ class Intake:
             try:
                 record, lacks_amount = make(draft, source, facts)
                 if lacks_amount:
-                    warnings.append(_problem(len(records), draft, "unreadable_revenue", _why_no_amount(draft)))
+                    why = self._maker.redactor.text(_why_no_amount(draft))
+                    warnings.append(_problem(len(records), draft, "unreadable_revenue", why))
             except ValueError as error:
-                rejected.append(_problem(len(records), draft, "invalid_event", str(error)))
-                record = self._maker.dead_letter(draft, source, facts, str(error))
+                why = self._maker.redactor.text(str(error))
+                rejected.append(_problem(len(records), draft, "invalid_event", why))
+                record = self._maker.dead_letter(draft, source, facts, why)
             records.append(record)
         return records, Outcome(len(records) - len(rejected), rejected, warnings)
 

@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 from ...common.settings import Settings
 from ...schemas import values
 from ...schemas.privacy import Privacy
+from ...schemas.redaction import redactor_of
 from ...schemas.rules import InvalidEvent, Rules, check_size, corrected_time
 from ...schemas.wire.addressing import check_unaddressed
 from ...schemas.wire.avro import FIELD_NAMES
@@ -33,13 +34,14 @@ class RecordMaker:
     def __init__(self, settings: Settings, countries: Countries) -> None:
         self._settings, self._countries, self._privacy = settings, countries, Privacy(settings.collector.deny)
         self._ids = map(f"{os.urandom(10).hex()}-{{}}".format, count())
-        zone = settings.zone
+        zone, self.redactor = settings.zone, redactor_of(settings.redact)
         self.rules = Rules(
             read_time=lambda value: values.instant(value, zone),
             corrects_clocks=True,
             keeps_unreadable_revenue=True,
             deduplicates_orders=True,
             privacy=self._privacy,
+            redactor=self.redactor or None,
         )
 
     def event(self, draft: Draft, source: Source | None, request: RequestFacts) -> tuple[KafkaRecord, bool]:
@@ -75,6 +77,7 @@ class RecordMaker:
         if "unparsed" in draft:
             fields["unparsed"] = self._privacy.raw(draft["unparsed"])
         value = json.dumps(values.json_value(fields, self._privacy, cut=True), ensure_ascii=False).encode()
+        value = self.redactor.data(value)
         number, settings = xxh3_64_intdigest(value + next(self._ids).encode()) >> 8, self._settings
         where = settings.topic.name, settings.topic.epoch, NO_PARTITION, number
         envelope = Envelope([], "invalid_event", error, "collector", *where, request.received_at, 1)

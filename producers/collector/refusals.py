@@ -16,6 +16,7 @@ from ...common.errors import ClickstreamError
 from ...common.settings import Settings
 from ...common.text import printable
 from ...common.times import DAY, HOUR, from_ms, now_ms
+from ...schemas.redaction import redactor_of
 from . import instruments
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,7 @@ class Refusals:
         """For the event loop only. The query is left out, as it may hold a key or an event."""
         instruments.REFUSALS.labels(code).inc()
         sender = f" from {origin[:100].decode('latin-1')}" if origin else ""
+        message, path = map(redactor_of(self._settings.redact).text, (message, path[:1000]))
         last = f"{message} It was for {path[:100]}{sender}." if path else message
         _count(self._unlogged, code, 1, now := now_ms(), last)
         with self._lock:

@@ -19,6 +19,7 @@ from ...common.text import repair
 from ...common.times import DAY, HOUR, MINUTE, SECOND
 from ...schemas import values
 from ...schemas.privacy import names_address
+from ...schemas.redaction.columns import redact_columns
 from ...schemas.rules import DEFAULTS, IDS, SIZED
 from ...schemas.wire.addressing import PREFIX
 from ...schemas.wire.batch import RECORDS
@@ -87,6 +88,8 @@ class _Conversion:
             )
             .with_columns(site=pl.lit(converter.site) if converter.site else "site")
         )
+        if converter.rules.redactor:
+            records = redact_columns(converter.rules.redactor, records)
         size = pl.sum_horizontal(pl.col(name).str.len_bytes().cast(pl.Int64) for name in SIZED)
         is_addressed = pl.col("source").str.starts_with(PREFIX)
         is_bad = records.select(

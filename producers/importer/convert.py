@@ -17,6 +17,7 @@ from ...common.text import repair
 from ...common.times import now_ms
 from ...schemas import values
 from ...schemas.privacy import Privacy, holds_address, is_address, names_address
+from ...schemas.redaction import redactor_of
 from ...schemas.revenue import order_id
 from ...schemas.rules import IDS, TEXTS, Fields, Rules
 from ...schemas.wire.addressing import check_unaddressed
@@ -60,6 +61,7 @@ class Converter:
             read_time=Times(zone, options.dates, partial(self._survey, "timestamp")).parse,
             read_amount=Amounts(options.decimal, partial(self._survey, "revenue"), mark).parse,
             privacy=Privacy(),
+            redactor=redactor_of(settings.redact) or None,
         )
         self._money = Money(self.rules.read_amount, settings.currency)
         self.mapped = {column[0] for source in fields.values() for column in source.replaces if len(column) == 1}

@@ -9,6 +9,7 @@ from typing import Any
 from ...common.times import now_ms
 from ...schemas import values
 from ...schemas.dimensions import DERIVED_COLUMNS
+from ...schemas.redaction import Redactor
 from ...schemas.rules import Fields, Rules
 from ...schemas.wire.avro import FIELDS
 from .notation import Times
@@ -40,13 +41,14 @@ def is_exported(table: Table) -> bool:
 
 
 class ExportConverter:
-    def __init__(self, table: Table, options: ImportOptions) -> None:
+    def __init__(self, table: Table, options: ImportOptions, redactor: Redactor | None = None) -> None:
         self._is_escaped, self._site = table.format.startswith("CSV"), options.site
         self._defaults = {"origin": "import", "received_at": now_ms()}
         self.rules = Rules(
             required=("event_id", "event_type", "site", "timestamp"),
             read_time=Times(UTC, options.dates, lambda: iter(())).parse,
             takes_properties_as_text=True,
+            redactor=redactor or None,
         )
 
     def convert(self, cells: dict[str, Any], _written: object = None) -> Fields:

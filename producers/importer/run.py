@@ -16,6 +16,7 @@ from ...common.errors import ClickstreamError
 from ...common.kafka.cluster import Cluster
 from ...common.process import Progress, no_progress
 from ...common.settings import Settings
+from ...schemas.redaction import redactor_of
 from ...schemas.rules import InvalidEvent
 from ..client.bulk import BulkSender
 from . import mapping
@@ -100,14 +101,15 @@ def read_files(
         tempfile.TemporaryDirectory(prefix="clickstream-import-") as scratch,
         closing(Staging(Path(scratch))) as staging,
     ):
-        with closing(Rejects(options.rejects, settings.data_dir)) as rejects:
+        with closing(Rejects(options.rejects, settings.data_dir, redactor_of(settings.redact))) as rejects:
             reading = _Reading(settings, options, Path(scratch), staging, rejects, progress)
             for number, file in enumerate(map(Path, files)):
                 name = "standard input" if file == STANDARD_INPUT else str(file)
                 try:
                     reading.read(number, file, name)
                 except ClickstreamError as error:
-                    raise ClickstreamError(f"Nothing was imported. {name}: {error}") from None
+                    problem = redactor_of(settings.redact).text(str(error))
+                    raise ClickstreamError(f"Nothing was imported. {name}: {problem}") from None
                 except OSError as error:
                     problem = f"{error.filename or name}: {error.strerror}"
                     raise ClickstreamError(f"Nothing was imported. {problem}.") from None
@@ -147,7 +149,7 @@ class _Reading:
             self._staging.count_copies_once(number)
         self._doubts = Doubts("eventType" in {*found.fields, *chosen} or is_log)
         if is_export:
-            converter = ExportConverter(table, self._options)
+            converter = ExportConverter(table, self._options, redactor_of(self._settings.redact))
         else:
             converter = Converter(found, self._options, self._settings, self._visitors, table.rows)
         names = [column[0] for column in columns if not column[1:]]

@@ -12,7 +12,9 @@ from typing import Any
 from ...common import leases
 from ...common.database import lock
 from ...common.errors import ClickstreamError, needing_extra
+from ...common.settings import Settings
 from ...schemas.event import ClickEvent
+from ...schemas.redaction import redactor_of
 from ...schemas.wire.records import KafkaRecord
 from ..client.sender import record_of
 
@@ -41,12 +43,13 @@ _ROWS_AT_ONCE = 100
 _NO_TABLE = re.compile(r'(?:no such table: |relation "(?=\w+" does not exist))(clickstream_\w+)')
 
 
-def add(connection: Any, event: ClickEvent, topic: str | None = None) -> None:
+def add(connection: Any, event: ClickEvent, topic: str | None = None, *, settings: Settings | None = None) -> None:
     """Have the event published if, and only if, the connection's transaction commits.
 
-    `connection` is a SQLAlchemy Connection or Session, or a DB-API connection or cursor.
+    `connection` is a SQLAlchemy Connection or Session, or a DB-API connection or cursor. The relay applies
+    `redact`. With `settings` it is applied here already, so that the row has no match either.
     """
-    record = record_of(event, topic, source="python")
+    record = record_of(event, topic, source="python", redactor=settings and redactor_of(settings.redact))
     if inspect.iscoroutinefunction(getattr(connection, "execute", None)) or hasattr(connection, "__aenter__"):
         raise ClickstreamError(
             f"The event was not added: {type(connection).__name__} is asynchronous.\n"

@@ -10,7 +10,9 @@ from confluent_kafka import KafkaError
 from prometheus_client import Counter
 
 from ...common.settings import Settings
-from ...schemas.wire.avro import CURRENT
+from ...schemas.redaction import redactor_of
+from ...schemas.redaction.records import redact_value
+from ...schemas.wire.avro import CURRENT, SINGLE_OBJECT
 from ...schemas.wire.records import Headers, KafkaRecord
 from ..client.errors import DeliveryError
 from ..client.receipt import Outcome
@@ -63,6 +65,7 @@ class Rounds:
         self._most_bytes = min(ROUND_BYTES, int((limit | settings.kafka.client)["message.max.bytes"]) - 1000)
         # A new client starts with one row: until it knows the partitions, it may split a round.
         self._most_rows = self._round = 1
+        self._redactor = redactor_of(settings.redact) or None
         self._refusal: str | None = None
         self._client_error = ""
         self._pause = self._resumes_at = self._last_answer = 0.0
@@ -97,6 +100,8 @@ class Rounds:
         send, ended, most_bytes = self._sender.send, self._ended, self._most_bytes
         for row, key, value, listed in rows[: self._most_rows]:
             try:
+                if self._redactor and isinstance(value, bytes) and value.startswith(SINGLE_OBJECT):
+                    value = redact_value(self._redactor, value) or value
                 size += len(key or b"") + len(value) + len(listed) + _MOST_OVERHEAD
                 if self._round and size > most_bytes:
                     break

@@ -3,16 +3,25 @@
 import csv
 import io
 import json
+import threading
+from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from confluent_kafka import Message
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clickstream.admin import work_app
+from clickstream.admin.tail import tail
 from clickstream.common import ClickstreamError, Settings
+from clickstream.common.database import Database
+from clickstream.consumers import App
+from clickstream.consumers.testing import TestKit
+from clickstream.producers import ClickProducer, outbox
 from clickstream.producers.client.sender import record_of
 from clickstream.producers.collector import native
 from clickstream.producers.collector.countries import Countries
@@ -20,16 +29,23 @@ from clickstream.producers.collector.drafts import Caller
 from clickstream.producers.collector.records import RecordMaker, RequestFacts
 from clickstream.producers.importer import ImportOptions, run
 from clickstream.producers.importer.exported import COLUMNS
-from clickstream.schemas import ClickEvent, decode
+from clickstream.producers.outbox.relay import Relay
+from clickstream.producers.testing import FakeProducer
+from clickstream.schemas import ClickEvent, decode, encode
 from clickstream.schemas.rules import Rules
 from clickstream.schemas.wire.avro import FIELDS, encode_record
 from clickstream.schemas.wire.batch import decode_batch, encode_batch
+from support.archive import archived
+from support.bridging import drain_bridge, make_topic, produce
+from support.collector import post, start_collector, stored_events
+from support.pipeline import drain_archive, send_raw
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 NOW = int(NOON.timestamp()) * 1000 + 60_000
 BASE = {"event_id": "e", "user_id": "ann", "timestamp": "2026-01-01T12:00:00Z", "event_type": "buy", "site": "shop"}
 BASE |= {"source": "till"}
 REFUSED = "refused"
+PLAIN = Settings()
 
 
 def by_python(fields):
@@ -48,34 +64,34 @@ def by_topic_in_columns(fields):
     return decode(encode_record(*decoded.events.to_dicts()))
 
 
-def by_collector(fields):
+def by_collector(fields, settings=PLAIN):
     (draft,) = native.adapt([json.loads(json.dumps(fields))], Caller()).drafts
-    maker = RecordMaker(Settings(), Countries(Settings().collector))
+    maker = RecordMaker(settings, Countries(settings.collector))
     return decode(maker.event(draft, None, RequestFacts("http", NOW, None, None))[0].value)
 
 
-def imported(text, encoding="utf-8"):
+def imported(text, settings, encoding="utf-8"):
     Path("file").write_text(text, encoding="utf-8", errors="replace")
-    with run.read_files(Settings(), ["file"], ImportOptions(encoding=encoding), lambda *_: None) as (report, staging):
+    with run.read_files(settings, ["file"], ImportOptions(encoding=encoding), lambda *_: None) as (report, staging):
         values = [value for batch in staging.in_time_order() for value in encode_batch(batch)]
     if report.rejected:
         raise ValueError(report.rejects_file.read_text())
     return decode(*values)
 
 
-def by_json_lines(fields):
-    return imported(json.dumps(fields))
+def by_json_lines(fields, settings=PLAIN):
+    return imported(json.dumps(fields), settings)
 
 
-def by_csv(fields):
+def by_csv(fields, settings=PLAIN):
     """This takes the fast path, on columns."""
     cells = [json.dumps(value) if isinstance(value, dict) else value for value in fields.values()]
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows([fields, cells])
-    return imported(text.getvalue())
+    return imported(text.getvalue(), settings)
 
 
-def by_export(fields):
-    return imported(json.dumps(dict.fromkeys(COLUMNS) | fields))
+def by_export(fields, settings=PLAIN):
+    return imported(json.dumps(dict.fromkeys(COLUMNS) | fields), settings)
 
 
 FILE = {"required", "read_time", "read_amount", "privacy"}
@@ -221,3 +237,106 @@ def test_any_ordinary_event_is_the_same_by_every_way(fields):
 
 def test_the_model_has_the_fields_of_the_schema():
     assert tuple(ClickEvent.model_fields) == FIELDS
+
+
+REDACT = ["email", r"\btok_\w+", r"^\d{4} \d{4}$"]
+IDS = {name: f"{name}@shop.example" for name in ("event_id", "user_id", "anonymous_id", "correlation_id")}
+LEAKING = {
+    "url": "https://shop.example/u/ann%40shop.example/logo@2x.png?next=%3Fe%3Dann%2540shop.example&t=tok_1&q=a+b",
+    "referrer": "https://mail.example/@handle?to=jörg@müller.de#top",
+    "title": "Hello, ann&#64;shop.example!",
+    "element": "1234+5678",
+    "properties": {"to": [{"ann@shop.example": 'x"ann\\u0040shop.example'}], "card": "1234 5678", "pkg": "a@1.2.3"},
+}
+CLEAN = {
+    "url": "https://shop.example/u/[redacted]/logo@2x.png?next=%3Fe%3D[redacted]&t=[redacted]&q=a+b",
+    "referrer": "https://mail.example/@handle?to=[redacted]#top",
+    "title": "Hello, [redacted]!",
+    "element": "[redacted]",
+    "properties": {"to": [{"[redacted]": 'x"[redacted]'}], "card": "[redacted]", "pkg": "a@1.2.3"},
+}
+
+
+def by_fake_producer(fields, settings):
+    with FakeProducer(settings) as producer:
+        producer.send(ClickEvent(**fields))
+    return producer.events[0]
+
+
+def by_outbox_row(fields, settings):
+    with sa.create_engine("sqlite://").begin() as connection:
+        outbox.create_tables(connection)
+        outbox.add(connection, ClickEvent(**fields), settings=settings)
+        return decode(connection.scalar(sa.select(outbox.table.c.value)))
+
+
+def by_emit(fields, settings):
+    app = App()
+
+    @app.handler("go")
+    def emitting(event, ctx):
+        ctx.emit(ClickEvent(**fields))
+
+    with TestKit(app, settings) as kit:
+        return kit.run([ClickEvent(user_id="a", event_type="go")]).emitted[0]
+
+
+@pytest.mark.parametrize(
+    "way", [by_collector, by_json_lines, by_csv, by_export, by_fake_producer, by_outbox_row, by_emit]
+)
+@pytest.mark.parametrize("given", [LEAKING, CLEAN], ids=["once", "again"])
+def test_redact_gives_the_same_event_by_every_way(way, given):
+    event = way(BASE | IDS | given, PLAIN.replace(redact=REDACT))
+    assert event.model_dump(exclude={"origin", "received_at"}) == whole(IDS | CLEAN)
+
+
+def test_redact_holds_on_the_way_into_kafka(settings, spawn):
+    settings, event = settings.replace(redact=REDACT), ClickEvent(**BASE | IDS | LEAKING)
+    collector, user = start_collector(spawn, settings), IDS["user_id"]
+    with ClickProducer(settings) as producer:
+        producer.send(event)
+        with producer.transaction():
+            producer.send(event)
+    with closing(Database(settings)) as database:
+        with database.transaction() as connection:
+            outbox.create_tables(connection)
+            outbox.add(connection, event)
+        Relay(settings, database).run(threading.Event(), drain=True)
+    make_topic(settings, other := f"{settings.topic.name}-other")
+    produce(settings, other, [BASE | IDS | LEAKING])
+    drain_bridge(settings, other)
+    post(collector, BASE | IDS | LEAKING)
+    found = stored_events(settings)
+    assert [each.model_dump(include={*IDS, *CLEAN}) for each in found] == [IDS | CLEAN] * 5
+
+    page = {name: LEAKING[name] for name in ("url", "referrer", "title")}
+    segment = {"userId": user, "event": "buy", "context": {"page": page}, "properties": LEAKING["properties"]}
+    post(collector, segment, "/v1/track")
+    custom = json.dumps({"data": {"schema": "iglu:a/buy/jsonschema/1-0-0", "data": LEAKING["properties"]}})
+    snowplow = {"e": "ue", "uid": user, "url": page["url"], "refr": page["referrer"], "page": page["title"]}
+    post(collector, {"data": [snowplow | {"ue_pr": custom}]}, "/com.snowplowanalytics.snowplow/tp2")
+    expected = {name: CLEAN[name] for name in (*page, "properties")}
+    assert [each.model_dump(include=set(expected)) for each in stored_events(settings)] == [expected] * 7
+
+
+def test_redact_holds_for_those_who_read_what_others_wrote(settings):
+    settings, fields, app, handled = settings.replace(redact=REDACT), BASE | IDS | LEAKING, App(), []
+    repaired = fields | {"event_id": "2", "timestamp": "1767268800", "country": 49}  # It is read singly.
+    values = [
+        encode(ClickEvent(**fields)),
+        *(json.dumps(each).encode() for each in (fields | {"event_id": "1"}, repaired)),
+    ]
+    send_raw(settings, values, IDS["user_id"].encode())
+
+    @app.handler("*", start="beginning")
+    def handle(event, ctx):
+        handled.append(event)
+
+    work_app(app, settings, threading.Event(), drain=True)
+    drain_archive(settings)
+    tailed = [event for _, event in tail(settings, threading.Event(), drain=True)]
+    rows = [row | {"properties": json.loads(row["properties"])} for row in archived(settings)]
+    expected = CLEAN | {"user_id": IDS["user_id"]}
+    found = [{name: each[name] for name in expected} for each in (*map(vars, handled + tailed), *rows)]
+    assert found == [expected] * 9
+    assert {(row["page"], row["referrer_host"]) for row in rows} == {("/u/[redacted]/logo@2x.png", "mail.example")}
