@@ -30,5 +30,8 @@ class Range(NamedTuple):
         """The largest buckets that make up the range exactly."""
         return next(grain for grain in reversed(GRAINS) if self.widened(grain) == self)
 
+    def spans_days(self) -> bool:
+        return self.start is None or self.end is None or self.end > bucket_end(self.start, "day", self.zone)
+
     def is_one_bucket(self) -> bool:
         return self.start is not None and bucket_end(self.start, self.coarsest_grain(), self.zone) == self.end

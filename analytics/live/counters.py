@@ -17,7 +17,10 @@ from ...schemas.dimensions import DIMENSIONS
 from ...schemas.values import label
 from ..ranges import Range
 
-UNSHOWN = ("other_currency_events", "unreadable_revenue_events", "frozen_events", "whole", "billionths")
+UNSHOWN = (
+    *("other_currency_events", "unreadable_revenue_events", "cookieless_events", "frozen_events"),
+    *("whole", "billionths"),
+)
 """Measures that totals and series do not show."""
 
 _LOST = sa.select(sa.func.sum(gaps.c.end_offset - gaps.c.start_offset)).filter_by(generation=sa.bindparam("of"))

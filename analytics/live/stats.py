@@ -18,6 +18,7 @@ from ...consumers.store.inbox import waiting_notes
 from ...consumers.store.offsets import read_positions
 from ...schemas.dimensions import DIMENSIONS
 from ...schemas.values import REVENUE_UNIT
+from .. import cookieless
 from ..parameters import Asked, End, Every, Site, Start, breakdown_rows, check_choice, declared
 from ..ranges import Range
 from .aggregates import aggregate_report, has_minutes, minutes_kept
@@ -63,6 +64,7 @@ def stats(
         notes = [f"The range was widened to whole {finest}s."] if span != asked else []
         if by and is_coarsened and span != asked and not (own and every):
             notes.append(minutes_kept(by, own))
+        recounts_visitors = totals["cookieless_events"] and span.spans_days()
         if not span.is_one_bucket():
             if (days := span.widened("day")) != span:
                 totals |= reader.totals(days, ["visitors"])
@@ -121,7 +123,7 @@ def stats(
                 notes.append(f"The workers are {lag:,} record(s) behind. If none runs, `clickstream up` starts one.")
         except ClickstreamError as error:
             notes.append(f"Whether the workers are behind is not known. {str(error).splitlines()[0]}")
-    return report | {"notes": notes}
+    return cookieless.noted(report | {"notes": notes}, cookieless.VISITORS if recounts_visitors else None)
 
 
 def aggregate_names(connection: sa.Connection, settings: Settings) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from ...common.errors import WrongChoice
 from ...common.settings import Settings
 from ...common.times import MINUTE, Grain, bucket_start
+from .. import cookieless
 from ..parameters import By, End, Every, Filters, Site, Start, breakdown_rows, declared
 from ..ranges import Range
 from . import views
@@ -58,6 +59,9 @@ def explore(
             FROM matches WHERE began IS NOT NULL""")
         (totals,) = rows(scope.connection, f"SELECT {_MEASURES} FROM parts")
         report = scope.report(not totals["events"]) | {"currency": settings.currency, "totals": totals}
+        daily = f"SELECT 1 FROM matches WHERE {cookieless.is_daily('person_id')} LIMIT 1"
+        if span.spans_days() and rows(scope.connection, daily):
+            report = cookieless.noted(report, cookieless.VISITORS)
         if every:
             report["series"] = _series(scope, every, slot)
         if by:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from ...common.errors import WrongChoice
 from ...common.settings import Settings
 from ...common.times import MILLISECOND
+from .. import cookieless
 from ..parameters import Asked, By, End, Filters, Site, Start, breakdown_rows, declared
 from ..ranges import Range
 from .engine import rows
@@ -63,6 +64,8 @@ def funnel(
                 _check_step(scope, step)
         is_filtered_out = bool(filters) and not total["users_0"]
         report = scope.report(not total["users_0"], "Filters apply to the first step." if is_filtered_out else None)
+        if span.spans_days() and rows(scope.connection, "SELECT 1 FROM hits WHERE is_daily LIMIT 1"):
+            report = cookieless.noted(report, cookieless.FUNNEL)
     report |= {"window_seconds": window.total_seconds(), "steps": _steps(steps, total)}
     return report | ({"breakdown": [{"value": v["value"], "steps": _steps(steps, v)} for v in values]} if by else {})
 
@@ -74,6 +77,7 @@ def _find_hits(scope: Scope, steps: Sequence[str], chosen: Selection) -> None:
     scope.connection.execute(
         f"""CREATE TABLE hits AS
         SELECT hash(e.site, e.person_id) AS person, epoch_ms(e.timestamp) AS time, {PLACE} AS place,
+            {cookieless.is_daily("e.person_id")} AS is_daily,
             {chosen.value} AS value, {", ".join(f"{test} AS fills_{n}" for n, test in enumerate(fills))}
         FROM {chosen.source(f"(FROM counted e WHERE {' OR '.join(tests)})")}""",
         chosen.parameters,

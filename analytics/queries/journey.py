@@ -5,7 +5,9 @@ from datetime import timedelta
 from typing import Annotated, Any
 
 from ...common.settings import Settings
+from ...schemas.cookieless import PREFIX
 from ...schemas.values import json_value
+from .. import cookieless
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
 from . import views
@@ -40,7 +42,8 @@ def journey(
         found = rows(
             scope.connection,
             f"""SELECT s AS session, e.timestamp, e.event_type, e.page, e.url, e.title, e.element,
-                e.revenue::DOUBLE AS revenue, e.currency, e.properties, e.event_id
+                e.revenue::DOUBLE AS revenue, e.currency, e.properties, e.event_id,
+                {cookieless.is_daily("e.anonymous_id")} AS is_daily
             FROM {chosen.source(theirs)} WHERE {chosen.condition}
             ORDER BY {", ".join(f"e.{name} DESC" for name in ("timestamp", *views.LOG_ORDER.split(", ")))}
             LIMIT {limit + 1}""",
@@ -53,6 +56,8 @@ def journey(
             f"These are the newest {limit:,} events. --limit or --to gives earlier ones." if is_cut else None,
         )
 
+    are_daily = [event.pop("is_daily") for event in found]
+    report = cookieless.noted(report, cookieless.JOURNEY if user.startswith(PREFIX) or any(are_daily) else None)
     sessions: dict[tuple[Any, ...], dict[str, Any]] = {}
     for event in reversed(found[:limit]):
         session = event.pop("session")

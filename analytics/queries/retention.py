@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from ...common.settings import Settings
 from ...common.times import from_ms, now_ms, to_ms
+from .. import cookieless
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
 from .filters import Selection
@@ -33,7 +34,7 @@ def retention(
 
     It has `site`, `from`, `to`, `timezone`, `notes`, `every` and `cohorts`, oldest first. A cohort has `start`,
     `users` and `periods`: from 0, its own, up to `periods`, less those that have not begun by `now`. Each has
-    `period`, `users`, `rate` and `finished`.
+    `period`, `users`, `rate` and `finished`. Cookieless visitors who did not sign in are in no cohort.
     """
     chosen, zone, days = Selection(filters), settings.zone, _DAYS[every]
 
@@ -62,14 +63,17 @@ def retention(
                 ON m.site = c.site AND m.person_id = c.person_id AND m.time = epoch_ms(c.timestamp)
                 QUALIFY row_number() OVER (PARTITION BY c.site, c.person_id ORDER BY {LOG_ORDER}) = 1)"""
             members = f"(SELECT e.site, e.person_id, cohort FROM {chosen.source(firsts)} WHERE {chosen.condition})"
-        found = run(
-            f"""SELECT cohort, period - cohort AS later, count(*) FROM {members} JOIN active USING (site, person_id)
+        counts = run(
+            f"""SELECT {cookieless.is_daily("person_id")} AS is_daily, cohort, period - cohort AS later, count(*)
+            FROM {members} JOIN active USING (site, person_id)
             WHERE later <= {periods} GROUP BY ALL""",
             chosen.parameters,
         ).fetchall()
-        report = scope.report(not found, f"The range was widened to whole {every}s." if span != asked else None)
+        report = scope.report(not counts, f"The range was widened to whole {every}s." if span != asked else None)
 
-    users = {(cohort, later): count for cohort, later, count in found}
+    users = {(cohort, later): count for is_daily, cohort, later, count in counts if not is_daily}
+    if left_out := sum(count for is_daily, _, later, count in counts if is_daily and not later):
+        report = cookieless.noted(report, cookieless.left_out_of_retention(left_out))
     current = period_of(to_ms(now, zone) if now else now_ms())
     cohorts = [
         {

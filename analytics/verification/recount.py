@@ -24,6 +24,7 @@ from ...consumers.store.tables import BILLION, RECOUNTED
 from ...schemas.dimensions import DIMENSIONS, OF_SESSION, fields_of
 from ...schemas.values import REVENUE_UNIT
 from ...schemas.wire.avro import FIELDS
+from ..cookieless import is_daily
 from ..queries import views
 from ..queries.engine import Connection
 
@@ -68,7 +69,8 @@ def recount(connection: Connection, source: str, definition: Definition, folder:
     unreadable = "count_if(has_unreadable_revenue)"
     add("duplicates", duplicates="count(*)")
     add("(FROM firsts WHERE is_bot)", bot_events="count(*)")
-    add("counted", **of_events, other_currency_events=foreign, unreadable_revenue_events=unreadable)
+    noted = {"other_currency_events": foreign, "unreadable_revenue_events": unreadable}
+    add("counted", **of_events, **noted, cookieless_events=f"count_if({is_daily('user_id')})")
     for grain in GRAINS:
         visitors = views.visitors(f"counted JOIN {_BUCKETS}", f'b."{grain}"')
         connection.execute(f"""

@@ -93,8 +93,8 @@ class Changes:
 
     def add_events(self, events: pl.DataFrame) -> None:
         measures = _measures(events, EVENT_MEASURES)
-        left_out = _measures(events, ("other_currency_events", "unreadable_revenue_events"))
-        self._add_totals(events["time"].to_numpy(), events["site"].to_numpy(), measures | left_out, GRAINS)
+        noted = _measures(events, ("other_currency_events", "unreadable_revenue_events", "cookieless_events"))
+        self._add_totals(events["time"].to_numpy(), events["site"].to_numpy(), measures | noted, GRAINS)
         self._add_texts(events, [row.name for row in self.definition.counted("event")], measures)
 
     def add_sums(self, sums: pl.DataFrame) -> None:

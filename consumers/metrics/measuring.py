@@ -3,6 +3,7 @@
 import polars as pl
 
 from ...common.times import to_ms
+from ...schemas.cookieless import PREFIX
 from ..enrichment import Enricher, are_bots, have_unreadable_revenue
 from ..state.duplicates import EventIds
 from ..state.keys import hashes
@@ -74,5 +75,6 @@ def measure(events: pl.DataFrame, changes: Changes, inbox: Inbox) -> pl.DataFram
         revenue=pl.when(has_currency).then("revenue").fill_null(0),
         other_currency_events=pl.col("revenue").is_not_null() & ~has_currency,
         unreadable_revenue_events=have_unreadable_revenue(events),
+        cookieless_events=pl.col("user_id").str.starts_with(PREFIX),
         **{row.name: enricher.column(row.value) for row in definition.counted("event")},
     )

@@ -9,7 +9,7 @@ from ...producers import outbox
 
 RECOUNTED = (
     *("events", "page_views", "visitors", "sessions", "bounces", "duration_ms", "revenue"),
-    *("duplicates", "bot_events", "other_currency_events", "unreadable_revenue_events"),
+    *("duplicates", "bot_events", "other_currency_events", "unreadable_revenue_events", "cookieless_events"),
 )
 """The measures that the archive's records alone decide."""
 MEASURES = (*RECOUNTED, "frozen_events", "whole", "billionths")
