@@ -19,6 +19,7 @@ from ...common.times import from_ms, to_ms
 from ...consumers.erasure.topic import Watched
 from ...consumers.runtime.dead_letters import FAILURES
 from ...consumers.runtime.letters import Failure, Letter, letters_of, read_entry
+from ...consumers.runtime.sources import first_step_name
 from ...schemas import decode
 from ...schemas.redaction import redactor_of
 from ...schemas.redaction.records import redact_letter
@@ -74,6 +75,7 @@ def select(settings: Settings, letters: Sequence[Letter], only: LetterFilter) ->
     """Each with only the failures that are asked for."""
     envelopes = [failure.envelope for letter in letters for failure in letter.failures]
     groups = {settings.group("metrics"), *(envelope.group for envelope in envelopes)}
+    groups |= {group.removesuffix(first_step_name("")) for group in groups}
     groups |= {group.removeprefix(settings.group("")) for group in groups}
     for kind, given, known in (
         ("id", only.ids, {letter.id for letter in letters}),
@@ -84,9 +86,12 @@ def select(settings: Settings, letters: Sequence[Letter], only: LetterFilter) ->
             raise ClickstreamError(f"No dead letter has the {kind} {unknown[0]!r}.{suggest(unknown[0], known)}")
     since = only.since and to_ms(only.since, settings.zone)
 
+    asked = {only.group, settings.group(only.group)} if only.group else set[str]()
+    asked |= set(map(first_step_name, asked))  # A handler with a key is taken as one with its first step.
+
     def is_wanted(failure: Failure) -> bool:
         return (
-            (not only.group or failure.envelope.group in (only.group, settings.group(only.group)))
+            (not asked or failure.envelope.group in asked)
             and only.reason in (None, failure.envelope.reason)
             and (since is None or failure.failed_at >= since)
         )

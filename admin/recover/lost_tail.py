@@ -81,7 +81,7 @@ def find(job: Job, source: Source) -> Iterator[Damage]:
     lengths = {p: max(share.read.get(p, 0) for share in shares) for p in sorted(cuts)}
     where = ", ".join(f"{count:,} from offset {cuts[p]} of partition {p}" for p, count in lengths.items())
     names = ", ".join(share.reader.name for share in shares if share.read)
-    more, lost = losses(readers, [share.read for share in shares])
+    more, lost = losses(source, readers, [share.read for share in shares])
     yield Damage(
         "kafka",
         f"Kafka has lost records of {topic.name} that were already read: {where}.",

@@ -44,7 +44,7 @@ def find(job: Job, source: Source) -> Iterator[Damage]:
         return
     last = max(earlier, key=lambda reader: reader.epoch).topic_id
     together = [reader for reader in earlier if reader.topic_id == last]
-    more, lost = losses(together, [reader.offsets for reader in together])
+    more, lost = losses(source, together, [reader.offsets for reader in together])
     yield Damage(
         "kafka",
         f"{topic.name} is not the topic that was read so far.",

@@ -9,7 +9,15 @@ from confluent_kafka.admin import ClusterMetadata
 
 from ...common.errors import ClickstreamError, Unavailable, suggest
 from ...common.kafka.cluster import Cluster, Refused
-from ...common.kafka.topics import TopicSpec, set_property, spec_of, topic_config, warn_of_refusal
+from ...common.kafka.topics import (
+    TopicSpec,
+    is_keyed_topic,
+    like_the_pipelines,
+    set_property,
+    spec_of,
+    topic_config,
+    warn_of_refusal,
+)
 from ...common.settings import DeclaredTopic, Settings
 from ...common.times import MILLISECOND, format_duration, now_ms
 from ...schemas.wire.envelope import RETENTION
@@ -43,7 +51,14 @@ def wanted_topics(settings: Settings, metadata: ClusterMetadata) -> dict[str, To
         retention=RETENTION,
         config={_SIZE: size},
     )
-    specs = {each.name: spec_of(settings, metadata, each) for each in (settings.topic, dead_letters, *settings.topics)}
+    # Handlers make their own. Each keeps its partitions, by which its keys' state and timers go.
+    of_handlers = [
+        like_the_pipelines(settings, name, len(found.partitions))
+        for name, found in sorted(metadata.topics.items())
+        if is_keyed_topic(settings, name)
+    ]
+    declared = (settings.topic, dead_letters, *of_handlers, *settings.topics)
+    specs = {each.name: spec_of(settings, metadata, each) for each in declared}
     lesser_sizes = [str(lesser << 20) for lesser in (16, 8, 4, 2) if lesser << 20 < size]
     specs[dead_letters.name].fallbacks.update({_SIZE: lesser_sizes, "retention.ms": ()})
     return specs

@@ -36,7 +36,8 @@ def aggregate_report(
     if any("users_at_most" in row for row in breakdown):
         notes.append(
             f"{name} counts distinct users in each {'minute, ' * window.minutes}hour and day, and those do not add up. "
-            "Where a value's events span several, only the least and the most that they can be are known."
+            "Where a value's events span several, only the least and the most that they can be are known. "
+            "`clickstream sql` counts them exactly over any range."
         )
     if any(row["sum"] is None for row in (*breakdown, *report.get("breakdown_series", ()))):
         notes.append(f"{name} has no sum where a number is beyond ±10^12.")

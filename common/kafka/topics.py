@@ -31,6 +31,8 @@ from .properties import local_ports
 
 log = logging.getLogger(__name__)
 
+BY_KEY = "by-key"
+
 
 class TopicSpec(NamedTuple):
     name: str
@@ -51,6 +53,18 @@ def spec_of(settings: Settings, metadata: ClusterMetadata, topic: DeclaredTopic)
     named = {*topic.config, *(["retention.ms"] if "retention" in topic.model_fields_set else [])}
     fallbacks: dict[str, Sequence[str]] = {key: () for key in ours if key not in named}
     return TopicSpec(topic.name, topic.partitions, copies, ours | topic.config, fallbacks)
+
+
+def is_keyed_topic(settings: Settings, name: str) -> bool:
+    """Whether it is that of one of this pipeline's handlers with a key."""
+    group, _, suffix = name.rpartition(".")
+    return suffix == BY_KEY and settings.owns(group)
+
+
+def like_the_pipelines(settings: Settings, name: str, partitions: int) -> DeclaredTopic:
+    """How a handler's topic is set up. Its records name no registry's schema, so a broker must not ask for one."""
+    config = {key: value for key, value in settings.topic.config.items() if "schema" not in key}
+    return settings.topic.model_copy(update={"name": name, "partitions": partitions, "config": config})
 
 
 def create_topic(cluster: Cluster, topic: DeclaredTopic) -> None:

@@ -14,7 +14,7 @@ from confluent_kafka import Message
 
 from ...common.errors import ClickstreamError
 from ...common.kafka.cluster import Cluster
-from ...common.kafka.topics import create_topic
+from ...common.kafka.topics import create_topic, like_the_pipelines
 from ...common.settings import Settings
 from ...common.times import now_ms
 from ...schemas.registry.client import Registry
@@ -34,9 +34,7 @@ _MOST_PASSED = 10_000
 def make_keyed_topic(settings: Settings, name: str) -> None:
     """Like the pipeline's, unless it exists."""
     cluster = Cluster(settings)
-    like = settings.topic.model_copy(
-        update={"name": name, "partitions": len(cluster.topic(settings.topic.name).partitions)}
-    )
+    like = like_the_pipelines(settings, name, len(cluster.topic(settings.topic.name).partitions))
     if not settings.topic.manage and name not in cluster.metadata().topics:
         raise ClickstreamError(
             f"A handler with key= needs the topic {name}, and topic.manage is false.\n"

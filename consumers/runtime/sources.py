@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple
 
 from ...common.errors import ClickstreamError
+from ...common.kafka.topics import BY_KEY, is_keyed_topic
 from ...common.settings import Settings
-
-_BY_KEY = "by-key"
 
 
 class Source(NamedTuple):
@@ -27,8 +26,7 @@ class Source(NamedTuple):
 
     def is_ours(self, settings: Settings) -> bool:
         """Whether the pipeline writes it: its own topic, or that of a handler with a key."""
-        group, _, suffix = (self.topic or "").rpartition(".")
-        return self.topic is None or (suffix == _BY_KEY and settings.owns(group) and not self.cluster)
+        return self.topic is None or (is_keyed_topic(settings, self.topic) and not self.cluster)
 
     def first_step(self, group: str) -> str | None:
         """The group that fills it, if it is this group's own."""
@@ -55,12 +53,12 @@ PIPELINE = Source()
 
 def keyed_topic(group: str) -> str:
     """The topic of a handler with a key."""
-    return f"{group}.{_BY_KEY}"
+    return f"{group}.{BY_KEY}"
 
 
 def first_step_name(handler: str) -> str:
     """The name of the group that fills a handler's topic, with the prefix if the handler's has it."""
-    return f"{handler}-{_BY_KEY}"
+    return f"{handler}-{BY_KEY}"
 
 
 def _sections(settings: Settings, topic: str) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def test_apply_works_twice_where_the_size_is_capped_and_a_property_is_refused(pr
     ]
 
 
-@pytest.mark.parametrize("hidden", ["min.insync.replicas", "max.message.bytes"])
+@pytest.mark.parametrize("hidden", ["min.insync.replicas", "max.message.bytes", "retention.ms"])
 def test_every_command_works_where_a_property_is_hidden(proxy, managed, hidden):
     proxy.in_replies |= spoilt(hidden)
     assert len(apply_topics(managed)) == 2

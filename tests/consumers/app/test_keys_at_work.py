@@ -8,7 +8,7 @@ import threading
 import tomllib
 from collections import defaultdict
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from random import Random
 
@@ -20,16 +20,20 @@ from clickstream.admin.groups import delete_group, describe_group, list_groups, 
 from clickstream.admin.offsets import Target, execute_reset, plan_reset
 from clickstream.admin.recover import recover
 from clickstream.admin.recover.job import Job
+from clickstream.admin.replay import prune
+from clickstream.admin.topics.plan import plan_topics
 from clickstream.common import ClickstreamError
 from clickstream.common.kafka.cluster import Cluster
+from clickstream.common.kafka.topics import like_the_pipelines, topic_config
 from clickstream.consumers import App, PermanentError
-from clickstream.consumers.store import Store
+from clickstream.consumers.store import Store, tables
 from clickstream.consumers.store.groups import read_groups
 from clickstream.consumers.store.pending_work import read_states
 from clickstream.producers import ClickProducer
 from clickstream.schemas import ClickEvent
-from support import ROOT, wait_for
-from support.pipeline import cli, read_topic
+from support import ROOT, on_both_databases, wait_for
+from support.pipeline import cli, read_topic, send_raw
+from support.recovering import mend
 
 PAGE = (ROOT / "docs/consumers.md").read_text()
 
@@ -91,6 +95,7 @@ def test_the_manuals_example(settings):
     assert len(Cluster(settings).topic(own_topic(settings)).partitions) == 4
 
 
+@on_both_databases
 def test_each_event_takes_effect_once_under_its_key_through_kills(settings, spawn, monkeypatch, tmp_path):
     output, random, sent = f"{settings.topic.name}-out", Random(16), []
     apply_topics(settings.replace(topics=[{"name": output, "partitions": 2}]))
@@ -202,6 +207,19 @@ def test_failures_of_both_steps_are_redriven_under_the_handlers_name(settings):
     assert sorted(seen) == ["ann A", "bob B"]
 
 
+def test_a_record_that_the_first_step_cannot_read_is_the_handlers_dead_letter(settings):
+    app = watching(seen := [], start="beginning")
+    event = {"userId": "ann", "eventType": "pay", "timestamp": "soon", "properties": {"card": "a"}}
+    send_raw(settings, [json.dumps(event).encode()], b"ann")
+    drain(app, settings)
+    cli(settings, "dlq", "export", "letters.jsonl", "--group", "watch")
+    Path("letters.jsonl").write_text(Path("letters.jsonl").read_text().replace("soon", datetime.now(UTC).isoformat()))
+    cli(settings, "dlq", "redrive", "--from-file", "letters.jsonl", "--group", "watch")
+    drain(app, settings)
+    assert seen == ["ann a"]
+    assert [letter["resolved"] for letter in list_letters(settings, LetterFilter(group="watch"))] == [True]
+
+
 def test_commands_take_both_steps_as_one(settings):
     app = watching(seen := [])
     pay(settings, ("early", "a"))
@@ -244,7 +262,7 @@ def test_a_topic_that_others_manage_is_asked_for_and_a_lost_one_is_recovered(set
     cluster = Cluster(settings)
     cluster.admin.delete_topics([own_topic(settings)])[own_topic(settings)].result()
     wait_for(lambda: own_topic(settings) not in cluster.metadata().topics)
-    assert recover(Job(settings), execute=True)["ok"]
+    assert f"offsets reset {settings.group('watch-by-key')} --to-datetime" in mend(settings)[-1]["lost"]
     pay(settings, ("bob", "a"))
     drain(app, unmanaged)
     assert seen == ["ann a", "bob a"]
@@ -258,6 +276,54 @@ def test_a_topic_that_others_manage_is_asked_for_and_a_lost_one_is_recovered(set
     assert [damage["mended"] for damage in recover(Job(settings, app), execute=True)["damage"]] == [True, True]
     drain(app, settings)
     assert seen == ["ann a", "bob a", "cy a"]
+
+
+def test_its_topic_follows_the_settings_of_the_pipelines_but_keeps_its_partitions(settings):
+    settings = settings.replace(topic={"config": {"segment.ms": 3_600_000}})
+    drain(watching([]), settings)
+    assert topic_config(cluster := Cluster(settings), own_topic(settings))["segment.ms"] == "3600000"
+    settings = settings.replace(topic={"retention": "30d", "partitions": 5, "config": {"max.message.bytes": 2 << 20}})
+    changed = {change.setting for change in apply_topics(settings, bool) if change.topic == own_topic(settings)}
+    assert changed == {"retention.ms", "max.message.bytes"}
+    assert topic_config(cluster, own_topic(settings))["retention.ms"] == str(30 * 86_400_000)
+    assert plan_topics(settings) == []
+
+    checked = settings.replace(topic={"config": {"confluent.value.schema.validation": True}})
+    assert like_the_pipelines(checked, own_topic(settings), 4).config == settings.topic.config
+
+
+@on_both_databases
+def test_both_steps_outlast_a_lost_tail_and_pruning(settings):
+    app, seen = App(), []
+
+    @app.handler("pay", key=lambda event: event.properties["card"], start="beginning")
+    def watch(event, ctx):
+        ctx.state = [*(ctx.state or []), event.user_id]
+        seen.append(sorted(ctx.state))
+
+    def with_old_ids():
+        with Store(settings) as store, store.snapshot() as connection:
+            old = tables.state.select().where(tables.state.c.hour <= long_ago.timestamp() // 3600)
+            return len({row.generation for row in connection.execute(old)})
+
+    card, long_ago = "x" * 1024, datetime.now(UTC) - timedelta(days=9)
+    with ClickProducer(settings) as producer:
+        producer.send(ClickEvent(user_id="ann", event_type="pay", timestamp=long_ago, properties={"card": card}))
+    drain(app, settings)
+    with Store(settings) as store, store.transaction() as connection:  # As if the records that they read were others.
+        connection.execute(tables.offsets.update().values(mark=tables.offsets.c.mark - 1))
+    pay(settings, ("ann", None))
+    with pytest.raises(ClickstreamError, match="clickstream recover"):
+        drain(app, settings)
+    assert [damage["part"] for damage in mend(settings, app)] == ["kafka", "kafka"]
+    drain(app, settings)
+    assert (seen, with_old_ids()) == ([["ann"]], 2)
+
+    prune(settings, datetime.now(UTC) - timedelta(days=2), threading.Event())
+    assert with_old_ids() == 0
+    pay(settings, ("bob", card))
+    drain(app, settings)
+    assert seen == [["ann"], ["ann", "bob"]]
 
 
 def test_json_for_a_topic_that_is_missing_waits_and_holds_up_no_other(settings, caplog):
