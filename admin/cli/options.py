@@ -9,6 +9,7 @@ import typer
 from pydantic import TypeAdapter, ValidationError
 
 from ...common.process import log_to_stderr
+from ...common.salt_files import keep_destroying_salts
 from ...common.settings import Settings, load_settings
 from ...common.times import parse_duration, parse_time
 
@@ -37,6 +38,7 @@ class Globals(NamedTuple):
     def settings(self) -> Settings:
         settings = Settings(data_dir=DEMO_DATA).replace(**_EAGER) if self.demo else load_settings(self.config)
         log_to_stderr(log_format=settings.log_format)
+        keep_destroying_salts(settings.data_dir)
         return settings
 
 

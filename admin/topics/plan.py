@@ -20,6 +20,7 @@ from ...common.kafka.topics import (
 )
 from ...common.settings import DeclaredTopic, Settings
 from ...common.times import MILLISECOND, format_duration, now_ms
+from ...producers.collector.salt_topic import salt_topic_name, salt_topic_spec
 from ...schemas.wire.envelope import RETENTION
 
 log = logging.getLogger(__name__)
@@ -61,6 +62,8 @@ def wanted_topics(settings: Settings, metadata: ClusterMetadata) -> dict[str, To
     specs = {each.name: spec_of(settings, metadata, each) for each in declared}
     lesser_sizes = [str(lesser << 20) for lesser in (16, 8, 4, 2) if lesser << 20 < size]
     specs[dead_letters.name].fallbacks.update({_SIZE: lesser_sizes, "retention.ms": ()})
+    if settings.collector.has_cookieless:
+        specs[salt_topic_name(settings)] = salt_topic_spec(settings, metadata)
     return specs
 
 

@@ -24,6 +24,7 @@ class SourceSettings(Section):
     source: str | None = None
     origins: Names = ()
     rate: float | None = Field(default=None, gt=0)
+    cookieless: bool = False
 
     @field_validator("origins")
     @classmethod
@@ -42,7 +43,7 @@ class CollectorSettings(Section):
     metrics_port: Port | None = None
     """Moves /metrics to this port of worker.host. With --workers, each takes the next."""
     sources: tuple[SourceSettings, ...] = ()
-    """Write keys, each with a site, and any of a source, allowed origins and a rate in events a second."""
+    """Write keys, each with a site, and any of a source, allowed origins, a rate in events a second and cookieless."""
     open: bool = False
     """Accept events without a key on a host other than loopback."""
     deny: Names = ()
@@ -59,6 +60,10 @@ class CollectorSettings(Section):
     """With this much in the spool, requests get 503."""
     max_in_flight: int = Field(default=2000, ge=1)
     """With this many unanswered in one process, requests get 503."""
+
+    @property
+    def has_cookieless(self) -> bool:
+        return any(source.cookieless for source in self.sources)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

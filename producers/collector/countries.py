@@ -1,4 +1,4 @@
-"""A visitor's country. Their address is used for this alone."""
+"""A visitor's address, and its country."""
 
 import ipaddress
 import re
@@ -16,6 +16,10 @@ _COUNTRY = re.compile(r"(?!XX|ZZ)[A-Z]{2}")
 _PORT = re.compile(r"^\[(.*)\](?::\d+)?$|^([\d.]+):\d+$")
 
 
+def without_port(address: str) -> str:
+    return _PORT.sub(r"\1\2", address)
+
+
 class Countries:
     def __init__(self, settings: CollectorSettings) -> None:
         self._proxies = settings.trusted_proxies
@@ -29,14 +33,20 @@ class Countries:
     def of_request(self, peer: str, headers: Mapping[bytes, bytes]) -> str | None:
         if not (self._header or self._file):
             return None
+        if self.is_proxy(peer) and _COUNTRY.fullmatch(
+            named := headers.get(self._header, b"").decode("latin-1").upper()
+        ):
+            return named
+        return self.of_address(self.client_address(peer, headers))
+
+    def client_address(self, peer: str, headers: Mapping[bytes, bytes]) -> str:
+        """Each proxy appends its own client, so all before the last stranger is that stranger's word."""
         if self.is_proxy(peer):
-            if _COUNTRY.fullmatch(named := headers.get(self._header, b"").decode("latin-1").upper()):
-                return named
-            # Each proxy appends its own client, so all before the last stranger is that stranger's word.
-            hops = headers.get(b"x-forwarded-for", b"").decode("latin-1").split(",")[-20:]
-            clients = (_PORT.sub(r"\1\2", hop.strip()) for hop in reversed(hops) if hop.strip())
-            peer = next((client for client in clients if not self.is_proxy(client)), peer)
-        return self.of_address(peer)
+            for hop in reversed(headers.get(b"x-forwarded-for", b"").decode("latin-1").split(",")[-20:]):
+                peer = without_port(hop.strip()) or peer
+                if not self.is_proxy(peer):
+                    break
+        return peer
 
     def of_address(self, address: Any) -> str | None:
         if self._file is not None:

@@ -9,6 +9,10 @@ REJECTED = Counter("clickstream_collector_rejected_total", "Events among those t
 UNREADABLE_REVENUE = Counter("clickstream_collector_unreadable_revenue_total", "Events kept without their amount.")
 REFUSALS = Counter("clickstream_collector_refusals_total", "Requests turned away.", ["code"])
 FALLBACKS = Counter("clickstream_collector_fallbacks_total", "Requests sent to the spool.", ["reason"])
+COOKIELESS_WARNINGS = Counter(
+    "clickstream_collector_cookieless_warnings_total", "Requests that a cookieless source warned.", ["code"]
+)
+SALTS_UNSHARED = Gauge("clickstream_collector_salts_unshared", "Salts that Kafka has not confirmed as everyone's.")
 SECONDS = Histogram("clickstream_collector_request_seconds", "Time to a request's 200.", buckets=_SECONDS)
 IN_FLIGHT = Gauge("clickstream_collector_in_flight", "Requests that await their answer.")
 BREAKER_OPEN = Gauge("clickstream_collector_breaker_open", "1 while events go to the spool.")

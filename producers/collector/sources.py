@@ -13,6 +13,7 @@ from .drafts import Refusal
 class Source:
     def __init__(self, settings: SourceSettings, workers: int) -> None:
         self.fields = {"site": settings.site} | ({"source": settings.source} if settings.source else {})
+        self.is_cookieless = settings.cookieless
         self._origins = [origin.lower().rstrip("/") for origin in settings.origins]
         self._rate = self._tokens = settings.rate / workers if settings.rate else 0
         self._filled_at = time.monotonic()
