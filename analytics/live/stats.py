@@ -102,6 +102,7 @@ def stats(
             reader, span = own_reader, asked._replace(zone=own.zone).widened(finest)
             found, its_notes = aggregate_report(by, reader, own, span, every, limit)
             report, notes = report | found, notes + its_notes
+            notes += filter(None, [counting_groups(connection, settings)[by].present_trouble])
         elif by:
             report["breakdown"] = list(map(_in_ordinary_units, reader.breakdown(span, by, limit)))
             notes += filter(None, [definition.lacks(by)])
@@ -113,14 +114,20 @@ def stats(
             older = "page" if DIMENSIONS[by].of == "event" else "channel"
             if frozen and by in definition.dimensions and reader.first_day(by) != reader.first_day(older):
                 notes.append(f"The frozen days were counted without {by}, and are not in this breakdown.")
-        positions = read_positions(connection, reader.generation)
-        unapplied = len(waiting_notes(connection, reader.generation))
+        # An aggregate is a group of its own, and the totals beside it are still those of the metrics.
+        shown = [generation.id if generation else 0, *([reader.generation] if own else [])]
+        reached = [(read_positions(connection, each), len(waiting_notes(connection, each))) for each in shown]
     report["lag"] = None
     if check_lag:
         try:
-            report["lag"] = lag = _lag(settings, positions) + unapplied
-            if lag:
-                notes.append(f"The workers are {lag:,} record(s) behind. If none runs, `clickstream up` starts one.")
+            cluster = Cluster(settings, timeout=2)
+            lags = [_lag(cluster, positions) + unapplied for positions, unapplied in reached]
+            report["lag"] = lags[-1]
+            if lags[0]:
+                whose = "The workers of the totals" if own else "The workers"
+                notes.append(f"{whose} are {lags[0]:,} record(s) behind. If none runs, `clickstream up` starts one.")
+            if own and lags[1]:
+                notes.append(f"{by} is {lags[1]:,} record(s) behind. It is counted only while its app runs.")
         except ClickstreamError as error:
             notes.append(f"Whether the workers are behind is not known. {str(error).splitlines()[0]}")
     return cookieless.noted(report | {"notes": notes}, cookieless.VISITORS if recounts_visitors else None)
@@ -140,9 +147,8 @@ def _in_ordinary_units(row: Mapping[str, Any]) -> dict[str, Any]:
     return converted
 
 
-def _lag(settings: Settings, positions: Mapping[int, Position]) -> int:
-    cluster = Cluster(settings, timeout=2)
-    topic = cluster.topic(settings.topic.name)
+def _lag(cluster: Cluster, positions: Mapping[int, Position]) -> int:
+    topic = cluster.topic(cluster.settings.topic.name)
     read = {partition: at.offset for partition, at in positions.items() if at.topic_id == topic.id}
     read |= cluster.first_offsets(topic.name, [partition for partition in topic.partitions if partition not in read])
     return sum(

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from enum import Enum, auto
 from typing import get_args
 
@@ -89,6 +89,7 @@ class Worker:
         self._marks: dict[int, int] = {}
         self._leaders: dict[int, int] = {}  # Each partition's leader epoch when its mark was last checked.
         self._uncommitted = Uncommitted(time.monotonic())
+        self._published = set[Hashable]()  # Where the dead letters since the last commit were read.
         self._lag = Lag(source, projection.group)
         self._reviewed = self._had_room = 0.0
         self._polled_at = time.monotonic()
@@ -218,8 +219,7 @@ class Worker:
             return
         self._check_topic()
         group = self._projection.group
-        if uncommitted.dead_letters:
-            dead_letters.publish(self._settings, group, self._topic.name, self._epoch, uncommitted.dead_letters)
+        self._publish(uncommitted.dead_letters)
         events = pl.concat(uncommitted.frames, rechunk=True) if uncommitted.frames else pl.DataFrame()
         uncommitted.frames.clear()
         starts, marks = self._committed, self._marks | uncommitted.marks
@@ -229,20 +229,26 @@ class Worker:
         with instruments.COMMIT_SECONDS.labels(group).time():
             self._apply(events, moves)
         self._marks = marks
+        self._published.clear()
         self._recovered()
         self._lag.stored(uncommitted.ends, uncommitted.last_sent)
         instruments.EVENTS.labels(group).inc(len(events))
         if uncommitted.first_sent:
             instruments.DELAY_SECONDS.labels(group).observe(max(now_ms() - uncommitted.first_sent, 0) / SECOND)
-        for letter in uncommitted.dead_letters:
-            instruments.DEAD_LETTERS.labels(group, letter.error.reason).inc()
-        if uncommitted.dead_letters:
-            count, topic = len(uncommitted.dead_letters), self._settings.dead_letter_topic
-            log.warning(
-                "%d unreadable record(s) went to %s, such as: %s", count, topic, uncommitted.dead_letters[0].error
-            )
         if self._until:
             self._reviewed = 0
+
+    def _publish(self, letters: Sequence[UnreadableMessage]) -> None:
+        """Each once, though a long outage has its batch read again every few seconds."""
+        by_place = {(self._epoch, each.message.partition(), each.message.offset()): each for each in letters}
+        if not (new := [letter for place, letter in by_place.items() if place not in self._published]):
+            return
+        group, topic = self._projection.group, self._settings.dead_letter_topic
+        dead_letters.publish(self._settings, group, self._topic.name, self._epoch, new)
+        self._published.update(by_place)
+        for letter in new:
+            instruments.DEAD_LETTERS.labels(group, letter.error.reason).inc()
+        log.warning("%d unreadable record(s) went to %s, such as: %s", len(new), topic, new[0].error)
 
     def _apply(self, events: pl.DataFrame, moves: Sequence[Move]) -> None:
         self._projection.apply(events, moves)

@@ -27,7 +27,7 @@ from clickstream.producers import ClickProducer
 from clickstream.schemas import ClickEvent
 from support import ROOT, on_both_databases, oracle, wait_for
 from support.collector import request
-from support.pipeline import cli, cli_json, drain, drain_archive, expire, send
+from support.pipeline import cli, cli_json, drain, drain_archive, expire, read_topic, send, send_raw
 
 PAGE = (ROOT / "docs/aggregates.md").read_text()
 
@@ -143,6 +143,8 @@ def test_an_aggregate_waits_for_its_lookup_and_says_why_while_the_others_go_on(s
     with ClickProducer(settings) as producer:
         for n in range(2000):
             producer.send(ClickEvent(user_id=f"u{n % 500}", timestamp=datetime(2026, 1, 1, tzinfo=UTC)))
+    for partition in range(4):
+        send_raw(settings, [b"no event"], partition=partition)
 
     def counted(name):
         return [(row["sum"], row.get("users")) for row in stats(settings, by=name, check_lag=False)["breakdown"]]
@@ -158,10 +160,16 @@ def test_an_aggregate_waits_for_its_lookup_and_says_why_while_the_others_go_on(s
             assert re.search(said, request(worker, "GET", "/health/ready").body.decode())
             assert any(re.search(said, found.detail) for found in doctor(settings))
             assert re.search(said, cli(settings, "groups", "describe", "patient").stdout)
+            report = stats(settings, by="patient")
+            *_, trouble, of_totals, its_own = report["notes"]
+            assert re.match(said, trouble) and of_totals.startswith("The workers of the totals are 2,004 record(s)")
+            assert its_own.startswith(f"patient is {report['lag']:,} record(s) behind")
             assert draining.is_alive()
             is_back.set()
             draining.join(60)
         finally:
             stop.set()
     assert counted("patient") == [(2000, 500)]
-    assert (troubles(settings), cli_json(settings, "dlq", "list")) == ([], [])
+    assert troubles(settings) == []
+    assert [letter["reasons"] for letter in cli_json(settings, "dlq", "list")] == [["unknown_format"]] * 4
+    assert len(read_topic(settings, settings.dead_letter_topic)) == 8  # Once for each group, however often it tried.
