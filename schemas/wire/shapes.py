@@ -10,7 +10,7 @@ from typing import Any
 # Segment, RudderStack, PostHog, Mixpanel and Snowplow's enriched events all have `event`.
 _NAMES = ("event", "eventName", "event_name", "Event", "EventName", "EventType", "eventtype", "event-type")
 # These may as well describe a page, as in `"type": "article"`. `e` is of Snowplow's trackers.
-_VAGUE_NAMES = ("type", "action", "e", "name")
+_VAGUE_NAMES = ("type", "kind", "action", "e", "name")
 _PAGE_VIEWS = frozenset({"page", "pageview", "pageviewed", "view", "pv"})
 _ACTIONS = frozenset(
     {"track", "identify", "group", "alias", "screen", "event", "click", "purchase", "refund", "signup", "addtocart"}
@@ -20,17 +20,23 @@ _TIMES = ("time", "event_time", "originalTimestamp", "collector_tstamp", "derive
 _ENVELOPES = ("batch", "events", "data")
 _AMPLITUDE_IDS = ("insert_id", "$insert_id", "amplitude_id", "device_id")
 
-TELLING_KEYS = frozenset({*_NAMES, *_VAGUE_NAMES, *_TIMES, *_ENVELOPES, "event_properties"})
-"""JSON with none of these is ours."""
+TELLING_KEYS = frozenset({*_NAMES, *_VAGUE_NAMES, "event_properties"})
+"""JSON with none of these has no `foreign_sign`."""
 
 
 def foreign_sign(document: Mapping[str, Any]) -> str | None:
-    """What shows that this JSON is not in our shape, or None if it is."""
+    """What shows that this JSON would be counted wrongly as one of our events, or None."""
     get = document.get
     if not (get("eventType") or get("event_type")) and (name := _name_of_type(document)):
         return f"it has `{name}` in place of `eventType`"
     if "event_properties" in document and "properties" not in document and any(map(get, _AMPLITUDE_IDS)):
         return "it has Amplitude's `event_properties` in place of `properties`"
+    return None
+
+
+def undated_sign(document: Mapping[str, Any]) -> str | None:
+    """Where an event needs a time, this names a likelier cause than that one was forgotten."""
+    get = document.get
     if get("timestamp") is None and (name := next(filter(get, (*_TIMES, *_ENVELOPES)), None)):
         return f"it has `{name}` and no `timestamp`"
     return None

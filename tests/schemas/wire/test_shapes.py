@@ -26,6 +26,7 @@ FOREIGN = {
     "event": ANN | {"event": "purchase"},
     "event on a page": ANN | {"event": "newsletter", "url": "/", "eventType": None},
     "type on a page": ANN | {"type": "Click", "page": "/"},
+    "kind": ANN | {"kind": "purchase", "url": "/thanks"},
     "action": ANN | {"action": "subscribe"},
     "name with revenue": ANN | {"name": "Upgrade", "url": "/", "revenue": 5},
 }
