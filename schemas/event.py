@@ -1,7 +1,6 @@
 """The event, as Python callers see it."""
 
 import os
-import struct
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
@@ -18,18 +17,27 @@ from .wire.avro import FIELD_NAMES
 
 RULES = Rules()
 
+_IDS_AT_ONCE = 48
+_VARIANTS = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
+_MARKS = [(place, mark * _IDS_AT_ONCE) for place, mark in {8: b"-", 13: b"-", 14: b"4", 18: b"-", 23: b"-"}.items()]
 
-_IDS = struct.Struct("16s" * 48)
-_VARIANTS = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
+
+def _random_ids() -> list[str]:
+    """What `str(uuid.uuid4())` gives, at a fraction of the cost. Each is a line: 36 digits, and a line end."""
+    lines = bytearray(os.urandom(18 * _IDS_AT_ONCE).hex("\n", 18), "ascii")
+    for place, marks in _MARKS:
+        lines[place::37] = marks
+    lines[19::37] = lines[19::37].translate(_VARIANTS)
+    return lines.decode().split("\n")
 
 
 @lru_cache(maxsize=1)
-def _millisecond(instant: int) -> tuple[datetime, list[bytes]]:
-    """What the events of one millisecond share: its time, and random bytes for their ids from one system call.
+def _millisecond(instant: int) -> tuple[datetime, list[str]]:
+    """What the events of one millisecond share: its time, and spare ids.
 
-    The bytes are kept no longer, so that copies of a process, as from a snapshot, do not make the same ids.
+    The ids are kept no longer, so that copies of a process, as from a snapshot, do not make the same ones.
     """
-    return from_ms(instant), list(_IDS.unpack(os.urandom(_IDS.size)))
+    return from_ms(instant), _random_ids()
 
 
 if hasattr(os, "register_at_fork"):
@@ -37,13 +45,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def _now_and_id() -> tuple[datetime, str]:
-    """The id is what `str(uuid.uuid4())` gives, in a fifth of the time."""
     now, spare = _millisecond(now_ms())
-    try:
-        digits = spare.pop().hex()
-    except IndexError:
-        digits = os.urandom(16).hex()
-    return now, f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{_VARIANTS[digits[16]]}{digits[17:20]}-{digits[20:]}"
+    while True:
+        try:
+            return now, spare.pop()
+        except IndexError:
+            spare += _random_ids()
 
 
 def _now() -> datetime:

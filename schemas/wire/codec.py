@@ -17,7 +17,7 @@ from ..privacy import Privacy
 from ..registry.client import Registry, UnknownSchema
 from ..rules import Fields, Rules
 from .avro import CONFLUENT, CURRENT, FIELD_NAMES, FIELDS, SCHEMAS, SINGLE_OBJECT, Schema, encode_record, header_size
-from .shapes import foreign_sign
+from .shapes import foreign_sign, undated_sign
 
 Reason = Literal[
     "tombstone", "empty", "unknown_format", "unknown_schema", "bad_avro", "bad_json", "unknown_shape", "invalid_event"
@@ -39,9 +39,12 @@ class UnreadableRecord(ClickstreamError):
 def to_record(event: ClickEvent) -> Fields:
     """The event's fields in the units of the wire."""
     record = vars(event).copy()
-    record["timestamp"], record["received_at"] = to_ms(event.timestamp), to_ms(event.received_at)
-    record["revenue"] = None if event.revenue is None else values.revenue_units(event.revenue)
-    record["properties"] = values.properties_text(event.properties)
+    happened, received = record["timestamp"], record["received_at"]
+    record["timestamp"] = to_ms(happened)
+    record["received_at"] = record["timestamp"] if received is happened else to_ms(received)
+    if record["revenue"] is not None:
+        record["revenue"] = values.revenue_units(record["revenue"])
+    record["properties"] = values.properties_text(record["properties"])
     return record
 
 
@@ -141,7 +144,7 @@ def _read_json(value: bytes) -> dict[str, Any]:
 
 
 def check_shape(document: Mapping[str, Any]) -> None:
-    if sign := foreign_sign(document):
+    if sign := foreign_sign(document) or undated_sign(document):
         raise UnreadableRecord(
             "unknown_shape",
             f"the JSON is not in our shape: {sign}. "

@@ -210,3 +210,4 @@ def test_ids_are_random_uuids_also_across_a_fork(monkeypatch):
     made += [event().event_id for _ in range(500)]
     assert len(set(made)) == 502
     assert all(str(UUID(each, version=4)) == each for each in made)
+    assert sorted(len(set(place)) for place in zip(*made, strict=True)) == [1] * 5 + [4] + [16] * 30  # 122 random bits.
