@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
-from datetime import date
+from functools import partial
 
 import polars as pl
 import pyarrow as pa
+from deltalake import DeltaTable
 
 from ...analytics.queries.views import in_ranges
 from ...common.backoff import Backoff
@@ -54,7 +55,8 @@ def count_archived(
             try:
                 for epoch in history.contents.ends:
                     goals = _goals(history, epoch, behind, positions, generation.freeze)
-                    _count_epoch(history, projection, erased, goals, generation, stop, progress)
+                    which = partial(_needed, generation)
+                    count_epoch(settings, history.table, projection, erased, goals, which, stop, progress)
             except Waiting as error:
                 backoff.wait(error)
 
@@ -77,15 +79,17 @@ def _goals(
     return goals
 
 
-def _count_epoch(
-    history: History,
+def count_epoch(
+    settings: Settings,
+    table: DeltaTable | None,
     projection: Projection,
     erased: Erased,
     goals: Mapping[int, Position],
-    generation: Generation,
+    which: Callable[[Sequence[OffsetRange]], str],
     stop: threading.Event,
     progress: Callable[[int, int], None],
 ) -> None:
+    """Bring the projection to goals of one epoch. `which` gives a condition for the records to count of some ranges."""
     positions = projection.positions()
 
     def move(events: pl.DataFrame, offsets: Mapping[int, int]) -> None:
@@ -100,7 +104,7 @@ def _count_epoch(
     spans = [OffsetRange(at.epoch, p, positions[p].offset, at.offset) for p, at in goals.items() if positions[p] < at]
     total = sum(span.end - span.start for span in spans)
     columns = list(dict.fromkeys([*projection.columns, *(COLUMNS if erased else ())]))
-    with closing(_batches(history, columns, spans, _first_day(spans, generation), stop)) as batches:
+    with closing(_batches(settings, table, columns, spans, which(spans), stop)) as batches:
         for events in batches:
             kept = erased.without(events).select("partition", "offset", *projection.columns)
             move(kept, dict(events.group_by("partition").agg(pl.max("offset") + 1).rows()))
@@ -108,20 +112,21 @@ def _count_epoch(
     move(pl.DataFrame(), {span.partition: span.end for span in spans})
 
 
-def _first_day(spans: Sequence[OffsetRange], generation: Generation) -> date | None:
+def _needed(generation: Generation, spans: Sequence[OffsetRange]) -> str:
     """Frozen days are not read, unless these ranges may bring events for them, which are to be reported."""
     if (freeze := generation.freeze) and all(
         any(span[:2] == c[:2] and c.start <= span.start and span.end <= c.end for c in freeze.counted) for span in spans
     ):
-        return from_ms(freeze.before - Definition.stored(generation).lead_in).date()
-    return None
+        return f"day >= DATE '{from_ms(freeze.before - Definition.stored(generation).lead_in).date()}'"
+    return "true"
 
 
 def _batches(
-    history: History,
+    settings: Settings,
+    table: DeltaTable | None,
     columns: Sequence[str],
     spans: Sequence[OffsetRange],
-    first_day: date | None,
+    which: str,
     stop: threading.Event,
 ) -> Generator[pl.DataFrame]:
     if not spans:
@@ -129,9 +134,9 @@ def _batches(
     from ...analytics.queries.engine import connect  # A replay with no archive does without DuckDB.
 
     names = ", ".join(f'"{name}"' for name in ("partition", "offset", *columns))
-    query = f'SELECT {names} FROM records WHERE {in_ranges(spans)} ORDER BY partition, "offset"'
-    batches, count, size, most = [], 0, 0, history.settings.worker.batch_size
-    with connect(history.settings, first_day, table=history.table) as connection:
+    query = f'SELECT {names} FROM records WHERE {in_ranges(spans)} AND {which} ORDER BY partition, "offset"'
+    batches, count, size, most = [], 0, 0, settings.worker.batch_size
+    with connect(settings, table=table) as connection:
         for batch in connection.sql(query).to_arrow_reader(min(_STEP, most)):
             if stop.is_set():
                 return

@@ -19,6 +19,7 @@ from ...consumers.runtime.positions import has_reached, offsets_in
 from ...consumers.store import Store
 from ...consumers.store.generations import (
     Freeze,
+    add_earlier_freezes,
     drop_state,
     drop_unused_generations,
     freeze_generation,
@@ -80,6 +81,7 @@ def _freeze(store: Store, stop: threading.Event, name: str, before: datetime, ca
         if freeze and freeze.before >= day:
             day = freeze.before
         else:
+            add_earlier_freezes(connection, served.id, [freeze] if freeze else [])
             freeze_generation(
                 connection, served.id, Freeze(day, ranges_read(connection, served.id)), served.outdated_before
             )

@@ -19,8 +19,10 @@ from ...consumers.store.counter_piles import copy_counters
 from ...consumers.store.generations import (
     Freeze,
     Generation,
+    add_earlier_freezes,
     add_generation,
     drop_unused_generations,
+    earlier_freezes,
     freeze_generation,
     read_generation,
 )
@@ -44,7 +46,7 @@ def replay(
             served = read_generation(connection, roles.generation)
             begun = read_generation(connection, roles.building) if roles.building else None
         begun_as = begun and (Definition.stored(begun).as_begun, begun.freeze and begun.freeze.before)
-        if begun and begun_as == (filler.definition, day):
+        if begun and not begun.is_copy_of(served) and begun_as == (filler.definition, day):
             log.info("Going on with the unfinished replay")
             generation = begun.id
         else:
@@ -129,6 +131,8 @@ def _begin(filler: Filler, served: Generation, day: int | None) -> int:
             is_outdated = Definition.stored(served).enrichment < definition.enrichment
             outdated_before = day if is_outdated else served.outdated_before and min(day, served.outdated_before)
             freeze_generation(connection, generation, Freeze(day, ranges_read(connection, served.id)), outdated_before)
+            freezes = [*earlier_freezes(connection, served.id), read_generation(connection, served.id).freeze]
+            add_earlier_freezes(connection, generation, [f._replace(before=min(f.before, day)) for f in freezes if f])
         update_group(connection, name, building=generation)
     drop_unused_generations(store, name, filler.stop)
     return generation

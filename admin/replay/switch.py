@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import InitVar, dataclass
 from functools import partial
 
+import sqlalchemy as sa
+
 from ...common.errors import ClickstreamError, Unavailable
 from ...common.kafka.cluster import Cluster
 from ...common.process import Progress, no_progress
@@ -36,12 +38,21 @@ from .from_archive import count_archived
 log = logging.getLogger(__name__)
 
 
+INTERRUPTED = "Interrupted. Run the command again."
+
 _PASSES = 3
 _HOLD = 15 * SECOND
 
 
-def _find_aggregate(settings: Settings, group: str, app: App | str | None) -> Aggregate | None:
+def switch(connection: sa.Connection, group: Group, generation: int, *, keep_previous: bool) -> None:
+    previous = group.generation if keep_previous else None
+    update_group(connection, group.name, generation=generation, previous=previous, building=None, held_until=0)
+
+
+def _find_aggregate(settings: Settings, group: str | Aggregate, app: App | str | None) -> Aggregate | None:
     """None for the metrics."""
+    if isinstance(group, Aggregate):
+        return group
     name = group.removeprefix(settings.group(""))
     if name == "metrics":
         return None
@@ -63,11 +74,11 @@ class Filler:
     progress: Progress = no_progress
     allow_dead_letters: bool = False
     skip_lost: bool = False
-    group: InitVar[str] = "metrics"
+    group: InitVar[str | Aggregate] = "metrics"
     app: InitVar[App | str | None] = None
     """For an aggregate, its code."""
 
-    def __post_init__(self, group: str, app: App | str | None) -> None:
+    def __post_init__(self, group: str | Aggregate, app: App | str | None) -> None:
         self.aggregate = _find_aggregate(self.settings, group, app)
         self.name = self.settings.group(self.aggregate.name if self.aggregate else "metrics")
         self.definition = Definition.of(self.settings)
@@ -107,7 +118,7 @@ class Filler:
                 return self._run(group.generation, "Catching up", goal, has_caught_up)
             time.sleep(0.1)
 
-    def fill_and_switch(self, generation: int) -> None:
+    def fill_and_switch(self, generation: int, *, keep_previous: bool = True) -> None:
         goal, passes = end_offsets(self.settings), 0
         if self.roles().paused:
             log.warning("%s stays paused, but the new numbers take in all records up to now.", self.name)
@@ -120,7 +131,7 @@ class Filler:
                 if len(ends) > len(goal):
                     raise ClickstreamError("Partitions were added. Run the command again: it goes on from here.")
                 goal.update(ends)
-            return passes == _PASSES and self._switch_or_hold(generation, goal)
+            return passes == _PASSES and self._switch_or_hold(generation, goal, keep_previous)
 
         try:
             self._run(generation, "Replaying", goal, switched)
@@ -144,7 +155,7 @@ class Filler:
             return AggregateProjection(self.settings, self.store, self.aggregate, generation, self.allow_dead_letters)
         return MetricsProjection(self.settings, self.store, generation)
 
-    def _switch_or_hold(self, generation: int, partitions: Collection[int]) -> bool:
+    def _switch_or_hold(self, generation: int, partitions: Collection[int], keep_previous: bool) -> bool:
         """It is served only once it has read all that the served one has, so that no number steps back."""
         with self.store.transaction() as connection:
             group = lock_group(connection, self.name)
@@ -156,8 +167,7 @@ class Filler:
             if any(partition in partitions and ours[partition] < at for partition, at in served.items()):
                 update_group(connection, self.name, held_until=now_ms() + _HOLD)
                 return False
-            roles = {"generation": generation, "previous": group.generation, "building": None}
-            update_group(connection, self.name, **roles, held_until=0)
+            switch(connection, group, generation, keep_previous=keep_previous)
             return True
 
     def _run(
@@ -169,7 +179,9 @@ class Filler:
     ) -> None:
         first, finished = None, False
         with self.store.snapshot() as connection:
-            found, is_new = read_generation(connection, generation), generation == self.roles().building
+            group = read_groups(connection)[self.name]
+            found, served = read_generation(connection, generation), read_generation(connection, group.generation)
+        is_new = generation == group.building and not found.is_copy_of(served)
         projection, progress = self._projection(generation), partial(self.progress, f"{phase} from the archive")
         count_archived(self.settings, projection, found, is_new, self.stop, progress)
 

@@ -23,6 +23,12 @@ def expire_minutes(connection: sa.Connection, settings: Settings, name: str, now
     for generation in filter(None, (group.generation, group.previous, group.building)):
         definition = Definition.stored(read_generation(connection, generation))
         if definition.window.minutes and (hour := first_kept(definition, settings, now)) > definition.minutes_from:
-            drop_minutes(connection, generation, hour)
-            drop_hours(connection, generation, seen_users("minute"), hour // HOUR)
             redefine(connection, generation, definition.model_copy(update={"minutes_from": hour}).model_dump_json())
+            drop_expired(connection, generation)
+
+
+def drop_expired(connection: sa.Connection, generation: int) -> None:
+    """The minutes that its definition says are gone. No worker may commit meanwhile."""
+    if hour := Definition.stored(read_generation(connection, generation)).minutes_from:
+        drop_minutes(connection, generation, hour)
+        drop_hours(connection, generation, seen_users("minute"), hour // HOUR)

@@ -4,13 +4,14 @@ An hour has a slice of its own. Events that are late at random would touch thous
 what such a commit adds goes to one slice for the whole UTC day instead, with each key salted by its hour.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
 
+from ...common.times import DAY
 from ..store.tables import state as table
 from .keys import salted
 from .ordering import order_by, ranges, run_starts
@@ -35,6 +36,22 @@ class _Group(NamedTuple):
     hour: int
     first: int
     end: int
+
+
+class StateDays(NamedTuple):
+    """Some UTC days' state. No less can be taken apart, as a day's slice does not say which hour a row is of."""
+
+    of_hours: set[int]
+    of_days: set[int]
+    """For the kinds that have the ids seen in a day, at the hour at which that starts in its zone."""
+
+    @classmethod
+    def of(cls, hours: Iterable[int], day_starts: Iterable[int]) -> "StateDays":
+        return cls({hour // _HOURS_A_DAY for hour in hours}, {max(start // DAY, 0) for start in day_starts})
+
+    def condition(self) -> sa.ColumnElement[bool]:
+        day, is_of_days = table.c.hour // _HOURS_A_DAY, table.c.kind.startswith("day_", autoescape=True)
+        return (is_of_days & day.in_(self.of_days)) | (~is_of_days & day.in_(self.of_hours))
 
 
 def last_hour(connection: sa.Connection, generation: int, partition: int, kind: str, until: int) -> int | None:

@@ -2,15 +2,18 @@
 
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from ...common.database import Database
+from ...common.database import Database, upsert
 from ...common.times import now_ms
 from ..runtime.positions import OffsetRange
-from .tables import counters, gaps, generations, groups, homes, inbox, offsets, state
+from .tables import counters, freezes, gaps, generations, groups, homes, inbox, offsets, state
+
+GENERATION_TABLES = (state, counters, offsets, gaps, homes, inbox, freezes)
+"""Where the metrics and aggregates keep a generation's rows."""
 
 # `doctor` also reads a store that has not been migrated.
 _GENERATION = sa.select(sa.text("*")).select_from(generations).where(generations.c.id == sa.bindparam("id"))
@@ -33,12 +36,19 @@ class Generation(NamedTuple):
     outdated_before: int | None
     """The frozen buckets before this instant were counted by an older release's definitions."""
 
+    def is_copy_of(self, other: "Generation") -> bool:
+        """A recount's copy holds the same history, so it keeps the time at which that was begun."""
+        return self.created_at == other.created_at
+
 
 def read_generation(connection: sa.Connection, generation: int) -> Generation:
     row = connection.execute(_GENERATION, {"id": generation}).one()
-    counted = [OffsetRange(*span) for span in json.loads(row.frozen_at or "[]")]
-    freeze = None if row.frozen_before is None else Freeze(row.frozen_before, counted)
+    freeze = None if row.frozen_before is None else _freeze_in(row)
     return Generation(row.id, row.definition, row.created_at, freeze, getattr(row, "outdated_before", None))
+
+
+def _freeze_in(row: sa.Row) -> Freeze:
+    return Freeze(row.frozen_before, [OffsetRange(*span) for span in json.loads(row.frozen_at or "[]")])
 
 
 def current_generation(connection: sa.Connection, group: str) -> Generation | None:
@@ -48,6 +58,13 @@ def current_generation(connection: sa.Connection, group: str) -> Generation | No
 
 def add_generation(connection: sa.Connection, group: str, definition: str) -> int:
     new = generations.insert().values(group_name=group, definition=definition, created_at=now_ms())
+    return connection.execute(new.returning(generations.c.id)).scalar_one()
+
+
+def add_copy(connection: sa.Connection, generation: int) -> int:
+    """Defined and frozen alike, and still empty."""
+    row = connection.execute(_GENERATION, {"id": generation}).mappings().one()
+    new = generations.insert().values({name: value for name, value in row.items() if name != "id"})
     return connection.execute(new.returning(generations.c.id)).scalar_one()
 
 
@@ -63,6 +80,19 @@ def freeze_generation(connection: sa.Connection, generation: int, freeze: Freeze
         "outdated_before": outdated_before,
     }
     connection.execute(generations.update().where(generations.c.id == generation).values(frozen))
+
+
+def earlier_freezes(connection: sa.Connection, generation: int) -> list[Freeze]:
+    """Those that its present one came after, in order. A day holds the records of the first that froze it."""
+    query = sa.select(freezes).filter_by(generation=generation).order_by(freezes.c.frozen_before)
+    return list(map(_freeze_in, connection.execute(query)))
+
+
+def add_earlier_freezes(connection: sa.Connection, generation: int, earlier: Iterable[Freeze]) -> None:
+    """Of two at one instant, the first stays."""
+    for before, counted in earlier:
+        row = {"generation": generation, "frozen_before": before, "frozen_at": json.dumps(counted)}
+        connection.execute(upsert(connection, freezes).on_conflict_do_nothing(), row)
 
 
 def state_bytes(connection: sa.Connection, since_hour: int = 0) -> int:
@@ -81,7 +111,7 @@ def drop_unused_generations(database: Database, group: str, stop: threading.Even
         query = sa.select(generations.c.id).where(generations.c.group_name == group, ~sa.exists().where(in_use))
         unused = connection.scalars(query).all()
     for generation in unused:
-        for table in (state, counters, offsets, gaps, homes, inbox):
+        for table in GENERATION_TABLES:
             _delete_in_steps(database, table, [table.c.generation == generation], stop)
         _delete_in_steps(database, generations, [generations.c.id == generation], stop)
 

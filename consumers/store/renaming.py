@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 import sqlalchemy as sa
 
 from ..runtime.positions import OffsetRange
-from .generations import freeze_generation, read_generation
+from .generations import Freeze, add_earlier_freezes, earlier_freezes, freeze_generation, read_generation
 from .groups import lock_group, update_group
 from .offsets import read_gaps, replace_gaps
 from .pending_work import WAITING, end_leases
-from .tables import begun, offsets, work
+from .tables import begun, freezes, offsets, work
 
 Rename = Callable[[OffsetRange], Iterable[OffsetRange]]
 
@@ -25,10 +25,15 @@ def begin_renaming(connection: sa.Connection, group: str) -> int:
 def rename_ranges(connection: sa.Connection, generation: int, rename: Rename) -> None:
     """Those that were skipped, and those that the frozen days hold."""
     replace_gaps(connection, generation, [new for gap in read_gaps(connection, generation) for new in rename(gap)])
-    found = read_generation(connection, generation)
-    if freeze := found.freeze:
-        counted = [new for span in freeze.counted for new in rename(span)]
-        freeze_generation(connection, generation, freeze._replace(counted=counted), found.outdated_before)
+
+    def renamed(freeze: Freeze) -> Freeze:
+        return freeze._replace(counted=[new for span in freeze.counted for new in rename(span)])
+
+    found, earlier = read_generation(connection, generation), earlier_freezes(connection, generation)
+    if found.freeze:
+        freeze_generation(connection, generation, renamed(found.freeze), found.outdated_before)
+    connection.execute(freezes.delete().filter_by(generation=generation))
+    add_earlier_freezes(connection, generation, map(renamed, earlier))
 
 
 def shift_epochs(connection: sa.Connection, generation: int, by: int, since: int = -(1 << 15)) -> None:
