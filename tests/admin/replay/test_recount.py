@@ -5,6 +5,7 @@ import sys
 import threading
 from collections import Counter
 from datetime import timedelta
+from pathlib import Path
 from random import Random
 from unittest import mock
 
@@ -208,8 +209,9 @@ def test_only_the_day_and_its_neighbours_are_read(offline):
     others = [name for name in sizes(archive) if re.search(r"day=2026-(03-2[678]|04-0[12])/", name)]
     assert len(others) == 5
     for name in others:  # DuckDB takes its columns from the newest, which has the last visit's end.
-        with archive.files.open_output_stream(name) as file:
-            file.write(b"unreadable")
+        archive.files.delete_file(name)
+        if archive.is_local:  # DuckDB makes sure that each is there.
+            Path(archive.name, name).write_text("unreadable")
     assert recounted(settings, hours) == {"days": ["2026-03-30"], "left_days": [], "whole_from": None}
     assert stored_counters(settings) == oracle.count(log + bot, "Europe/Berlin")
 
