@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .live.stats import stats
+from .live.violations import violations
 
 if TYPE_CHECKING:
     from .queries.explore import explore
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from .queries.sql import sql
     from .verification.verify import verify
 
-__all__ = ["explore", "export", "funnel", "journey", "retention", "sql", "stats", "verify"]
+__all__ = ["explore", "export", "funnel", "journey", "retention", "sql", "stats", "verify", "violations"]
 
 
 def __getattr__(name: str) -> Any:

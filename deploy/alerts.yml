@@ -51,6 +51,14 @@ groups:
         annotations:
           summary: "{{ $labels.group }} could not read some records: {{ $labels.reason }}."
 
+      # One stray event leaves the window before `for` has passed. A bad release goes on.
+      - alert: ClickstreamPlanViolations
+        expr: sum by (event_type, outcome) (increase(clickstream_plan_violations_total[10m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Events of the type {{ $labels.event_type }} violate the tracking plan, and are {{ $labels.outcome }}."
+
       # A deploy leaves the window before `for` has passed.
       - alert: ClickstreamConstantRebalances
         expr: sum by (group) (increase(clickstream_rebalances_total[10m])) > 3

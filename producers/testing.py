@@ -3,11 +3,16 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
+from ..common.settings import Settings
 from ..schemas.event import ClickEvent
-from ..schemas.wire.codec import decode
+from ..schemas.plan import open_plan
+from ..schemas.plan.violations import Violation
+from ..schemas.wire.codec import decode, to_record
 from ..schemas.wire.records import KafkaRecord
-from .client.errors import DeliveryError, QueueFull
+from .client.errors import BadEvent, DeliveryError, QueueFull
 from .client.failures import Failures
 from .client.producer import ClickProducer
 from .client.receipt import Receipt, Stored
@@ -52,7 +57,16 @@ class _Topic:
 
 
 class FakeProducer(ClickProducer):
-    """A `ClickProducer` that keeps its events in a list. It takes the same arguments, and checks and fails alike."""
+    """A `ClickProducer` that keeps its events in a list. It takes the same arguments, and checks and fails alike.
+
+    With `tracking_plan.path`, in either mode, or with that folder as `plan`, it also refuses an event that violates it.
+    """
+
+    def __init__(self, settings: Settings | None = None, *, plan: str | Path | None = None, **options: Any) -> None:
+        super().__init__(settings, **options)
+        self._plan = open_plan(self._settings.replace(tracking_plan={"path": plan} if plan else {}))
+        self.violations: list[str] = []
+        """Each problem of the refused events, for code under test that catches what `send` raises."""
 
     @property
     def events(self) -> list[ClickEvent]:
@@ -74,6 +88,16 @@ class FakeProducer(ClickProducer):
             yield
         finally:
             self._topic.failure = before
+
+    def _record(self, event: ClickEvent) -> KafkaRecord:
+        record = super()._record(event)
+        if self._plan:
+            try:
+                self._plan.require(to_record(decode(record.value)))
+            except Violation as violation:
+                self.violations += [f"{event.event_type}: {problem}" for problem in violation.problems]
+                raise BadEvent(f"The {event.event_type} event was not sent: {violation}.") from None
+        return record
 
     def _prepare(self) -> None:
         self._topic = _Topic(self._settings.topic.name, self._failures())

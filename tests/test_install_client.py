@@ -16,6 +16,7 @@ from clickstream.schemas import decode
 from clickstream.schemas.registry.client import open_registry
 from support import ROOT, require
 from support.pipeline import cli, environment, read_topic
+from support.plans import write_plan
 from support.registry import Gateway, apicurio
 
 PROJECT = tomllib.loads((ROOT / "client/pyproject.toml").read_text())["project"]
@@ -115,6 +116,8 @@ def test_the_docs_install_is_light_sends_and_names_the_extras(settings):
         "clickstream.producers.outbox": "outbox",
         "clickstream.common.database": "outbox",
         "clickstream.common.leases": "outbox",
+        "clickstream.schemas.plan.checking": "plan",
+        "clickstream.schemas.plan.folder": "plan",
         "clickstream.schemas.registry.compatibility": "registry",
     }
     env = environment(settings.replace(schema_registry={"url": "http://127.0.0.1:9"}))
@@ -139,8 +142,11 @@ def test_it_works_at_its_lowest_bounds_beside_old_libraries(wheel, settings, tmp
     run(python, "-m", "pytest", "--noconftest", "--config-file", "/dev/null", "-p", "no:cacheprovider", *tests)
     assert serve(settings) == {b"\xc3"}
 
-    pip(python, "install", "--no-compile", f"{wheel}[registry]", *lowest(extras["registry"]))
+    pip(python, "install", "--no-compile", f"{wheel}[registry,plan]", *lowest(extras["registry"] + extras["plan"]))
     assert json.loads(run(python, "-c", IMPORT_ALL)) == {}
+    write_plan({"signup": {"required": ["method"]}})
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tracking-plan.md").read_text(), re.DOTALL)[-1]
+    run(python, "-c", example)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with apicurio(tmp_path) as port, Gateway(port) as gateway:
         framed = settings.replace(topic={"name": f"{settings.topic.name}.framed"}, schema_registry={"url": gateway.url})

@@ -10,7 +10,22 @@ import typer
 
 from ...common.errors import ClickstreamError
 from ...common.process import collect_garbage_seldom, log_to_stderr
-from . import bridge, dlq, events, groups, kafka, numbers, offsets, queries, replay, running, servers, setup, topics
+from . import (
+    bridge,
+    dlq,
+    events,
+    groups,
+    kafka,
+    numbers,
+    offsets,
+    plan,
+    queries,
+    replay,
+    running,
+    servers,
+    setup,
+    topics,
+)
 from .options import Globals
 
 app = typer.Typer(
@@ -21,7 +36,7 @@ app = typer.Typer(
 )
 for commands in (running, bridge, servers, events, numbers, queries, replay, setup):
     app.add_typer(commands.app)
-for commands in (kafka, topics, groups, offsets, dlq):
+for commands in (kafka, topics, groups, offsets, dlq, plan):
     app.add_typer(commands.app, name=commands.__name__.rpartition(".")[2])
 
 

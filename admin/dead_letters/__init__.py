@@ -2,6 +2,6 @@
 
 from .files import export_letters, redrive_file
 from .reading import LetterFilter, list_letters, show_letter
-from .sending import redrive
+from .redriving import redrive
 
 __all__ = ["LetterFilter", "export_letters", "list_letters", "redrive", "redrive_file", "show_letter"]

@@ -18,6 +18,7 @@ from ...consumers.runtime.letters import Letter
 from ...producers.importer.json_rows import is_json, read_json
 from ...producers.importer.table import Row
 from ...producers.importer.text_file import TextFile
+from ...producers.violations import Gate
 from ...schemas import ClickEvent, decode, values
 from ...schemas.privacy import Privacy
 from ...schemas.redaction import redactor_of
@@ -54,7 +55,7 @@ def redrive_file(settings: Settings, file: Path, only: LetterFilter, *, dry_run:
     by_letter = _by_letter(rows, letters, faults)
     chosen = [letter for letter in select(settings, letters, only) if letter.id in by_letter]
     wanted, mended, untouched = unresolved(chosen, only), dict[str, ClickEvent](), 0
-    bridges, documents = Bridges(settings), dict[str, Any]()
+    bridges, documents, gate = Bridges(settings), dict[str, Any](), Gate.of(settings)
     for letter, message in with_records(settings, wanted):
         row = by_letter[letter.id]
         try:
@@ -62,7 +63,7 @@ def redrive_file(settings: Settings, file: Path, only: LetterFilter, *, dry_run:
                 bridges.events(letter, message, _fields(row.cells))
                 documents[letter.id] = _fields(row.cells)
             else:
-                mended[letter.id] = _event(settings, row.cells, letter, message)
+                mended[letter.id] = _event(settings, row.cells, letter, message, gate)
         except (ClickstreamError, ValueError) as error:
             if _fields(row.cells) == _fields(json.loads(_line(letter, message, bridges), parse_float=Decimal)):
                 untouched += 1
@@ -77,6 +78,15 @@ def redrive_file(settings: Settings, file: Path, only: LetterFilter, *, dry_run:
         log.warning("%d letter(s) are left out and stay open, as they have not been mended.", untouched)
     ready = [letter for letter in wanted if letter.id in mended or letter.id in documents]
     return send_back(settings, ready, mended, only, dry_run, documents)
+
+
+def as_they_are(settings: Settings, letters: Sequence[Letter]) -> dict[str, ClickEvent]:
+    """The events of those of the collector's letters that would pass now, with nothing mended in them."""
+    gate, events = Gate.of(settings), {}
+    for letter, message in with_records(settings, letters):
+        with suppress(ClickstreamError, ValueError):
+            events[letter.id] = _event(settings, _as_event(letter, message), letter, message, gate)
+    return events
 
 
 def _line(letter: Letter, message: Message, bridges: Bridges) -> str:
@@ -131,7 +141,9 @@ def _fields(cells: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in cells.items() if name not in (_ID, _ERROR)}
 
 
-def _event(settings: Settings, cells: dict[str, Any], letter: Letter, message: Message) -> ClickEvent:
+def _event(
+    settings: Settings, cells: dict[str, Any], letter: Letter, message: Message, gate: Gate | None
+) -> ClickEvent:
     """What was never an event follows the rules for other people's JSON, with the collector's denied names.
 
     An order that the collector refused gets the id that it would have given, so that it counts once.
@@ -148,6 +160,8 @@ def _event(settings: Settings, cells: dict[str, Any], letter: Letter, message: M
     event = validated(fields, replace(rules, privacy=privacy, deduplicates_orders=was_refused))
     check_size(to_record(event := redact_event(redactor_of(settings.redact), event)))
     check_unaddressed(event.source)
+    if gate and was_refused:
+        gate.plan.require(to_record(event))
     if letter.latest.is_event:
         original = decode(message.value())
         for name in _IDENTITY:

@@ -26,21 +26,12 @@ from ...schemas.wire.codec import to_record
 from ...schemas.wire.envelope import NO_PARTITION, Envelope, original_headers
 from ...schemas.wire.records import kafka_record
 from .bridged import Bridges
-from .reading import LetterFilter, read_letters, select, unresolved, with_records
+from .reading import LetterFilter, with_records
 
 log = logging.getLogger(__name__)
 
 Mended = Mapping[str, ClickEvent]
 """By the letter's id."""
-
-
-def redrive(settings: Settings, only: LetterFilter, *, dry_run: bool = False) -> list[str]:
-    """Send the open ones back as they are, and mark them as resolved. Returns their ids."""
-    letters = unresolved(select(settings, read_letters(settings), only), only)
-    kept = [letter for letter in letters if letter.latest.envelope.partition != NO_PARTITION]
-    if refused := len(letters) - len(kept):
-        log.warning("%d event(s) that the collector refused are left out. `dlq export` has them mended.", refused)
-    return send_back(settings, kept, {}, only, dry_run)
 
 
 def send_back(

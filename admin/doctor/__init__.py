@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...common.errors import ClickstreamError
 from ...common.settings import Settings
-from . import cluster, collector, groups, storage
+from . import cluster, collector, groups, plan, storage
 from .setup import Findings, Setup, Status
 
 # Each with the checks that it builds on.
@@ -21,6 +21,7 @@ _CHECKS: dict[Callable[[Setup], Findings], list[str]] = {
     storage.archive: [],
     storage.damage: [],
     storage.disk: [],
+    plan.plan: [],
     collector.spool: [],
     collector.refusals: [],
     cluster.clock: ["topics", "store"],

@@ -21,6 +21,7 @@ from ...consumers.runtime.members import work_archive, work_metrics
 from ...consumers.store import Store
 from ...producers.collector import server as collector_server
 from ...producers.collector.server import collect
+from ...schemas.plan import open_plan
 from .demo import send_demo_traffic
 from .kafka_keeper import KafkaKeeper
 from .supervisor import Supervisor
@@ -43,6 +44,7 @@ def up(
     """
     for app in apps:
         load_app(app)
+    open_plan(settings)
     with (
         _only_one(settings),
         _listen(settings, "collector", collector_server.listen) as collecting,

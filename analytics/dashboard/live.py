@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from starlette.datastructures import QueryParams
 
 from ...common.settings import Settings
-from ...common.times import MINUTE, Grain, bucket_end, bucket_start, now_ms
+from ...common.times import DAY, HOUR, MINUTE, Grain, bucket_end, bucket_start, from_ms, now_ms, parse_time
 from ...consumers.metrics.definition import Definition
 from ...consumers.store import Store
 from ...consumers.store.generations import current_generation
@@ -14,7 +14,8 @@ from ...producers.collector.refusals import recent_refusals
 from ...schemas.values import label
 from ..live.counters import Reader
 from ..live.stats import aggregate_names, stats
-from .arguments import arguments_for, choice
+from ..live.violations import violations
+from .arguments import arguments_for, choice, parsed
 from .periods import Period, dense, period
 
 Report = dict[str, Any]
@@ -73,6 +74,12 @@ class Live:
     def refusals(self, _query: QueryParams) -> Report:
         with self._store().snapshot() as connection:
             return {"refusals": recent_refusals(self._settings, connection)}
+
+    def violations(self, query: QueryParams) -> Report:
+        """Of this hour and the 23 before it, unless the query has a range."""
+        start = parsed(query, "from", parse_time) or from_ms(now_ms() - DAY + HOUR)
+        asked = arguments_for(violations, query, start=start, end=parsed(query, "to", parse_time))
+        return violations(self._settings, store=self._store(), **asked)
 
     def close(self) -> None:
         if self._opened:

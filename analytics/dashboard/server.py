@@ -74,6 +74,7 @@ def application(settings: Settings, health: Health, *, demo: bool = False) -> It
         "cards": {row.name: row.card.split("/") for row in TABLE},
         "snippet": f'<script defer src="{html.escape(collector)}/clickstream.js"{key}></script>',
         "demo": demo,
+        "has_plan": settings.tracking_plan.path is not None,
     }
 
     async def index(_request: Request) -> Response:
@@ -103,6 +104,7 @@ def application(settings: Settings, health: Health, *, demo: bool = False) -> It
                 "overview": live.overview,
                 "breakdown": live.breakdown,
                 "pipeline/refusals": live.refusals,
+                "pipeline/violations": live.violations,
             },
             # Each of these may use archive.query_memory.
             ("archive", 2): explore.questions(),

@@ -30,6 +30,7 @@ from ...consumers.metrics.definition import Definition, replay_command
 from ...consumers.metrics.inbox import Inbox
 from ...consumers.metrics.outdated import outdated_groups, served_generations
 from ...consumers.metrics.users import count_users
+from ...consumers.metrics.violations import VIOLATIONS
 from ...consumers.runtime.positions import OffsetRange, Position, unreached
 from ...consumers.state.slices import State
 from ...consumers.store import Store
@@ -161,7 +162,8 @@ def _snapshot(settings: Settings, store: Store, name: str, start: datetime | Non
         first_day = max(first_day, generation.freeze.before) if generation.freeze else first_day
         with pq.ParquetWriter(file, _COUNTERS) as writer:
             for some in all_counters(connection, generation.id, first_day):
-                writer.write_table(_as_table(some if name == "metrics" else some.filter(pl.col("dimension") != "")))
+                uncompared = VIOLATIONS if name == "metrics" else ""
+                writer.write_table(_as_table(some.filter(pl.col("dimension") != uncompared)))
             if name == "metrics" or definition.window.users:
                 unapplied = _unapplied(settings, connection, generation)
                 writer.write_table(_as_table(pl.concat([unapplied, days_of(unapplied)], how="diagonal")))

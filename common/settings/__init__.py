@@ -19,6 +19,7 @@ from ..errors import ClickstreamError, suggest
 from .bridges import Bridges
 from .counting import Channels, ExcludeRule, Zone
 from .kafka import DeclaredTopic, KafkaSettings, SchemaRegistrySettings, TopicSettings
+from .plan import TrackingPlanSettings
 from .producer import ProducerSettings
 from .redacting import Redactions
 from .servers import CollectorSettings, DashboardSettings
@@ -69,6 +70,7 @@ class Settings(Section):
     archive: ArchiveSettings = ArchiveSettings()
     schema_registry: SchemaRegistrySettings = SchemaRegistrySettings()
     producer: ProducerSettings = ProducerSettings()
+    tracking_plan: TrackingPlanSettings = TrackingPlanSettings()
     outbox: OutboxSettings = OutboxSettings()
     worker: WorkerSettings = WorkerSettings()
     collector: CollectorSettings = CollectorSettings()

@@ -37,6 +37,7 @@ class Survey:
         self.read = self.events = 0
         self.skipped, self.refused = Counter[str](), Counter[str]()
         self._example: UnreadableRecord | None = None
+        self._has_violations = False  # Then the mapping has made events.
         self._paths: list[Column] = []
         self._users, self._has_types, self._has_urls = list[str](), bool(bridge.event_type), False
 
@@ -85,7 +86,8 @@ class Survey:
                 f"--map {field}={path} matches nothing in the newest {self.read:,} record(s) of {topic}.{hint}\n"
                 f"They have: {listing(self._paths)}. If only later records will have it, add --no-check."
             )
-        if not self.events and refused >= (1 if is_new else _TOO_MANY_REFUSED) and not self._allows_dead_letters:
+        is_useless = not self.events and not self._has_violations and refused >= (1 if is_new else _TOO_MANY_REFUSED)
+        if is_useless and not self._allows_dead_letters:
             return (
                 f"No event can be made from {self.read:,} record(s) of {topic}: {str(self._example).rstrip('.')}.\n"
                 "Try a mapping with --dry-run. To dead-letter such records, add --allow-dead-letters."
@@ -104,7 +106,7 @@ class Survey:
         return {field: path for field, path in chosen.items() if path and field not in matched}
 
     def _see(self, outcomes: Iterable[Outcome]) -> None:
-        for events, readings, skipped, refusal in outcomes:
+        for events, readings, skipped, refusal, violations in outcomes:
             self.read += 1
             self.events += len(events)
             self.skipped.update(skipped)
@@ -114,6 +116,7 @@ class Survey:
             if refusal:
                 self.refused[refusal.reason] += 1
                 self._example = self._example or refusal
+                self._has_violations |= bool(violations)
 
     def _objects(self, records: Iterable[Message]) -> Iterable[dict[str, Any]]:
         for record in records:

@@ -20,7 +20,9 @@ from ...producers.importer.logs.records import RequestReader
 from ...producers.importer.logs.requests import VIEW_COLUMNS, cells_of, skipped
 from ...producers.importer.table import SkippedRow, nested_columns
 from ...producers.importer.visitors import Visitors
+from ...producers.violations import Gate
 from ...schemas import values
+from ...schemas.plan.violations import Violation
 from ...schemas.privacy import Privacy
 from ...schemas.redaction import redactor_of
 from ...schemas.redaction.records import redact_error
@@ -66,6 +68,8 @@ class Outcome(NamedTuple):
     skipped: Sequence[str] = ()
     """Why it, or each such part of it, is no event and no fault either."""
     refusal: UnreadableRecord | None = None
+    violations: Sequence[Violation] = ()
+    """Those of its events, where the tracking plan is why it is refused."""
 
 
 class Translator:
@@ -75,6 +79,7 @@ class Translator:
         """`source` has the settings that read the topic."""
         self._settings, self._topic, self.payloads = settings, source.topic.name, Payloads(source)
         self._options = ImportOptions(site=bridge.site, host=bridge.host, dates=bridge.dates, decimal=bridge.decimal)
+        self.gate = Gate.of(settings)
         self.chosen = mapping.field_names(bridge.map)
         self.matched: set[str] = set()
         """The fields of `chosen` for which some record has had a value."""
@@ -93,7 +98,8 @@ class Translator:
         # With the timestamp, the id is new even where Kafka has given the offset to another record.
         position = f"{self._topic}-{partition}-{offset}-{sent_at}"
         try:
-            return self._outcome(self.payloads.read(value) if document is None else document, record, position, sent_at)
+            document = self.payloads.read(value) if document is None else document
+            return self._by_plan(self._outcome(document, record, position, sent_at))
         except UnreadableRecord as error:
             refusal = error.with_traceback(None)
         except Unavailable:
@@ -101,6 +107,20 @@ class Translator:
         except _FAULTS as error:
             refusal = UnreadableRecord("invalid_event", " ".join(str(error).splitlines()))
         return Outcome(refusal=redact_error(redactor_of(self._settings.redact), refusal))
+
+    def _by_plan(self, outcome: Outcome) -> Outcome:
+        if not self.gate:
+            return outcome
+        violations, places = [], []
+        for index, event in enumerate(outcome.events):
+            try:
+                self.gate.plan.require(event)
+            except Violation as violation:
+                violations.append(violation.with_traceback(None))
+                places.append(f" (event {index + 1} of {len(outcome.events)})" if outcome.events[1:] else "")
+        if not violations:
+            return outcome
+        return Outcome(refusal=UnreadableRecord("invalid_event", f"{violations[0]}{places[0]}"), violations=violations)
 
     def _outcome(self, document: Any, record: Message, position: str, sent_at: int) -> Outcome:
         if type(document) is not list:

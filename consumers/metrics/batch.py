@@ -7,6 +7,7 @@ from ...common.times import MILLISECOND
 from ...schemas.dimensions import DIMENSIONS, IS_BOT, OF_SESSION, Of, fields_of
 from ...schemas.wire.addressing import meant_for
 from ..enrichment import Enricher
+from ..state.duplicates import EventIds
 from ..state.keys import salted
 from ..state.slices import Kind, State
 from . import runs
@@ -17,6 +18,7 @@ from .measuring import countable, measure, without_duplicates_and_bots
 from .run_state import RunState
 from .sign_ins import join_visits
 from .summaries import ChangedRuns
+from .violations import Violations
 from .visitors import count_visitors, sightings
 
 _COUNTED = (
@@ -36,9 +38,14 @@ def count_batch(
     inbox: Inbox,
     epoch: int,
     tallies: list[pl.DataFrame] | None = None,
+    violations: Violations | None = None,
 ) -> pl.DataFrame:
     """This also applies the inbox, even with `NO_EVENTS`. A `tally` of what it counts is added to `tallies`."""
-    events = without_duplicates_and_bots(countable(meant_for("metrics", events), changes, epoch), state, changes)
+    events = countable(meant_for("metrics", events), changes, epoch)
+    is_new = EventIds(state, events).are_new()
+    if violations:
+        violations.count(events.filter(is_new), changes)
+    events = without_duplicates_and_bots(events, is_new, changes)
     measured = measure(events, changes, inbox)
     changes.add_events(measured)
     if tallies is not None and len(events):

@@ -97,6 +97,10 @@ class Changes:
         self._add_totals(events["time"].to_numpy(), events["site"].to_numpy(), measures | noted, GRAINS)
         self._add_texts(events, [row.name for row in self.definition.counted("event")], measures)
 
+    def add_labelled(self, rows: pl.DataFrame, dimension: str) -> None:
+        """Add an event for each of the rows, to no total."""
+        self._add_texts(rows, [dimension], {"events": np.ones(len(rows), np.int64)})
+
     def add_sums(self, sums: pl.DataFrame) -> None:
         """One row for each event and value of an aggregate."""
         for grain, rows in self._by_grain(sums):

@@ -1,13 +1,12 @@
 """Which of a batch's events count, and each of them as numbers."""
 
+import numpy as np
 import polars as pl
 
 from ...common.times import to_ms
 from ...schemas.cookieless import PREFIX
 from ..enrichment import Enricher, are_bots, have_unreadable_revenue
-from ..state.duplicates import EventIds
 from ..state.keys import hashes
-from ..state.slices import State
 from ..store.generations import Freeze
 from .counting import Changes
 from .definition import PASSIVE_TYPES, Definition
@@ -50,8 +49,7 @@ def _without_excluded(events: pl.DataFrame, definition: Definition) -> pl.DataFr
     return events
 
 
-def without_duplicates_and_bots(events: pl.DataFrame, state: State, changes: Changes) -> pl.DataFrame:
-    is_new = EventIds(state, events).are_new()
+def without_duplicates_and_bots(events: pl.DataFrame, is_new: np.ndarray, changes: Changes) -> pl.DataFrame:
     is_bot = is_new & are_bots(events)
     noise = events.select(site="site_code", time="timestamp", duplicates=~is_new, bot_events=is_bot)
     changes.add_totals(noise.filter(~is_new | is_bot), ("duplicates", "bot_events"))

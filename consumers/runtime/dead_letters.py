@@ -13,6 +13,7 @@ from ...common.times import to_ms
 from ...producers.client.bulk import BulkSender
 from ...producers.client.errors import DeliveryError, as_outage
 from ...schemas.event import ClickEvent
+from ...schemas.plan.violations import is_blocked
 from ...schemas.redaction import redactor_of
 from ...schemas.redaction.records import redact_headers, redact_value
 from ...schemas.wire.codec import UnreadableRecord, to_record
@@ -91,6 +92,8 @@ class FailureRun:
         self._recent = np.zeros(0, bool)
 
     def check(self, count: int, unreadable: Mapping[int, object]) -> None:
+        # What the tracking plan blocks was understood, and must not hold up the events between.
+        unreadable = {index: error for index, error in unreadable.items() if not is_blocked(error)}
         failed = np.zeros(count, bool)
         failed[list(unreadable)] = True
         run = np.concatenate([self._recent, failed])

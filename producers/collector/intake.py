@@ -11,13 +11,15 @@ from starlette.types import Receive
 from ...common.settings import Settings
 from ...common.text import repair
 from ...common.times import now_ms
+from ...schemas.plan.violations import Violation
 from ...schemas.values import MAX_REVENUE
 from ...schemas.wire.records import KafkaRecord
+from ..violations import Gate
 from . import instruments
 from .bodies import Bodies, drafts_of, json_values
 from .countries import Countries
 from .drafts import Adapter, Caller, Draft, Refusal
-from .records import RecordMaker, RequestFacts
+from .records import RecordMaker, RequestFacts, as_completed
 from .refusals import Refusals
 from .sending import AsyncSender, Batching
 from .sources import Source, Sources, key_in
@@ -45,9 +47,10 @@ class Outcome(NamedTuple):
 
 class Intake:
     def __init__(self, settings: Settings, workers: int) -> None:
+        gate = Gate.of(settings)
         self.countries, self.sources = Countries(settings.collector), Sources(settings.collector, workers)
-        self.sender, self.spool, self.refusals = AsyncSender(settings), Spool(settings), Refusals(settings)
-        self._maker, self._bodies = RecordMaker(settings, self.countries), Bodies()
+        self.sender, self.spool, self.refusals = AsyncSender(settings), Spool(settings), Refusals(settings, gate)
+        self._maker, self._bodies = RecordMaker(settings, self.countries, gate), Bodies()
         self._most_in_flight, self.in_flight = settings.collector.max_in_flight, 0
         self._batching, self._was_spooling = Batching(), False
 
@@ -106,7 +109,8 @@ class Intake:
             except ValueError as error:
                 why = self._maker.redactor.text(str(error))
                 rejected.append(_problem(len(records), draft, "invalid_event", why))
-                record = self._maker.dead_letter(draft, source, facts, why)
+                given = as_completed(draft, error.record) if isinstance(error, Violation) else draft
+                record = self._maker.dead_letter(given, source, facts, why)
             records.append(record)
         return records, Outcome(len(records) - len(rejected), rejected, warnings)
 

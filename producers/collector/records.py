@@ -11,11 +11,12 @@ from ...common.settings import Settings
 from ...schemas import values
 from ...schemas.privacy import Privacy
 from ...schemas.redaction import redactor_of
-from ...schemas.rules import InvalidEvent, Rules, check_size, corrected_time
+from ...schemas.rules import TEXTS, Fields, InvalidEvent, Rules, check_size, corrected_time
 from ...schemas.wire.addressing import check_unaddressed
 from ...schemas.wire.avro import FIELD_NAMES
 from ...schemas.wire.envelope import NO_PARTITION, Envelope
 from ...schemas.wire.records import KafkaRecord, kafka_record
+from ..violations import Gate
 from .countries import Countries
 from .drafts import Draft
 from .sources import Source
@@ -30,8 +31,14 @@ class RequestFacts(NamedTuple):
     country: str | None
 
 
+def as_completed(draft: Draft, record: Fields) -> Draft:
+    """With what the write key and the request have added, so that a redrive sends the very event that was blocked."""
+    return draft | {name: record.get(name) for name in TEXTS}
+
+
 class RecordMaker:
-    def __init__(self, settings: Settings, countries: Countries) -> None:
+    def __init__(self, settings: Settings, countries: Countries, gate: Gate | None = None) -> None:
+        self._gate = gate
         self._settings, self._countries, self._privacy = settings, countries, Privacy(settings.collector.deny)
         self._ids = map(f"{os.urandom(10).hex()}-{{}}".format, count())
         zone, self.redactor = settings.zone, redactor_of(settings.redact)
@@ -65,6 +72,8 @@ class RecordMaker:
         record = kafka_record(fields)
         if 2 * len(record.value or b"") > values.MAX_EVENT_BYTES:  # No text counts more than twice.
             check_size(fields)
+        if self._gate:
+            self._gate.admit(fields)
         return record, "revenue" not in fields and ("is_payment" in draft or draft.get("revenue") not in (None, ""))
 
     def dead_letter(self, draft: Draft, source: Source | None, request: RequestFacts, error: str) -> KafkaRecord:

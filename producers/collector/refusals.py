@@ -17,6 +17,7 @@ from ...common.settings import Settings
 from ...common.text import printable
 from ...common.times import DAY, HOUR, from_ms, now_ms
 from ...schemas.redaction import redactor_of
+from ..violations import Gate
 from . import instruments
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,9 @@ _Seen = dict[str, tuple[int, int, str]]
 
 
 class Refusals:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, gate: Gate | None = None) -> None:
+        """What the `gate` has blocked is stored along with them."""
+        self._gate = gate
         self._settings, self._lock, self._stop = settings, threading.Lock(), threading.Event()
         self._unlogged: _Seen = {}
         self._unstored: _Seen = {}
@@ -86,6 +89,8 @@ class Refusals:
         self._store()
 
     def _store(self) -> None:
+        if self._gate:
+            self._gate.store(self._settings)
         with self._lock:
             seen, self._unstored = self._unstored, {}
         if not seen:

@@ -19,6 +19,7 @@ from ...common.settings import Settings
 from ...schemas.redaction import redactor_of
 from ...schemas.rules import InvalidEvent
 from ..client.bulk import BulkSender
+from ..violations import Gate
 from . import mapping
 from .columns import convert_columns, fits_columns
 from .convert import Converter
@@ -74,10 +75,10 @@ def import_files(
     target: Callable[[], Settings] | None = None,
 ) -> ImportReport:
     """`-` is standard input. `target` gives other settings to send with, and is called once all is checked."""
-    options = options or ImportOptions()
+    options, gate = options or ImportOptions(), Gate.of(settings)
     if not options.dry_run and target is None:
         Cluster(settings).topic(settings.topic.name)
-    with read_files(settings, files, options, progress) as (report, staging):
+    with read_files(settings, files, options, progress, gate) as (report, staging):
         if options.dry_run:
             report.sent = staging.count
         elif staging.count:
@@ -87,12 +88,18 @@ def import_files(
                     sender.send_events(batch)
                     progress("Sending", sender.stored, staging.count)
             report.sent = sender.stored
+    if gate and not options.dry_run and target is None:
+        gate.store(settings)
     return report
 
 
 @contextmanager
 def read_files(
-    settings: Settings, files: Sequence[str | Path], options: ImportOptions, progress: Progress
+    settings: Settings,
+    files: Sequence[str | Path],
+    options: ImportOptions,
+    progress: Progress,
+    gate: Gate | None = None,
 ) -> Iterator[tuple[ImportReport, Staging]]:
     """The half of an import that needs no Kafka."""
     if options.rejects and options.rejects.resolve() in [Path(file).resolve() for file in files]:
@@ -102,7 +109,7 @@ def read_files(
         closing(Staging(Path(scratch))) as staging,
     ):
         with closing(Rejects(options.rejects, settings.data_dir, redactor_of(settings.redact))) as rejects:
-            reading = _Reading(settings, options, Path(scratch), staging, rejects, progress)
+            reading = _Reading(settings, options, Path(scratch), staging, rejects, progress, gate)
             for number, file in enumerate(map(Path, files)):
                 name = "standard input" if file == STANDARD_INPUT else str(file)
                 try:
@@ -126,8 +133,9 @@ class _Reading:
         staging: Staging,
         rejects: Rejects,
         progress: Progress,
+        gate: Gate | None,
     ) -> None:
-        self._settings, self._options = settings, options
+        self._settings, self._options, self._gate = settings, options, gate
         self._staging, self._rejects, self._progress = staging, rejects, progress
         self._visitors = Visitors(settings)
         self._opener = Opener(options, scratch, self._visitors)
@@ -177,6 +185,9 @@ class _Reading:
         first, is_left = self._report.read, np.zeros(0, bool)
         if len(block.lines):
             records, is_left = convert_columns(converter, block.cells)
+            if self._gate and (wrong := list(self._gate.plan.problems_of(records))):  # They are rejected as rows.
+                is_wrong = np.isin(np.arange(len(records)), wrong)
+                is_left[~is_left], records = is_wrong, records.filter(~is_wrong)
             self._staging.add_columns(records, number, first + block.places().filter(~is_left))
             self._report.read += len(records)
             self._doubts.see(records["user_id"], len(records), records["url"].is_not_null().any())
@@ -192,6 +203,8 @@ class _Reading:
         if isinstance(row, Row):
             try:
                 record = converter.convert(row.cells, row.written)
+                if self._gate:
+                    self._gate.admit(record)
             except (ValueError, ArithmeticError) as error:
                 text = row.text or json.dumps(row.cells, default=str)
                 self._rejects.add(

@@ -176,3 +176,19 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, group: g, site: shop }
             exp_annotations: { summary: Purchases have stopped on the site shop. }
+
+  - name: a release breaks the tracking plan, after one stray event of another type
+    interval: 1m
+    input_series:
+      - { series: 'clickstream_plan_violations_total{event_type="signup", outcome="counted", instance="a"}', values: 0x4 1x70 }
+      - { series: 'clickstream_plan_violations_total{event_type="purchase", outcome="blocked", instance="a"}', values: 0x19 1+1x30 31x30 }
+      - { series: 'clickstream_plan_violations_total{event_type="purchase", outcome="blocked", instance="b"}', values: 0x19 2+2x30 62x30 }
+    alert_rule_test:
+      - { alertname: ClickstreamPlanViolations, eval_time: 21m }
+      - { alertname: ClickstreamPlanViolations, eval_time: 34m }
+      - alertname: ClickstreamPlanViolations
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning, event_type: purchase, outcome: blocked }
+            exp_annotations: { summary: "Events of the type purchase violate the tracking plan, and are blocked." }
+      - { alertname: ClickstreamPlanViolations, eval_time: 62m }

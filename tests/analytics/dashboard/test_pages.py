@@ -13,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from clickstream.admin import work_app
 from clickstream.admin.groups import delete_group
 from clickstream.analytics.dashboard import pipeline
+from clickstream.common.times import DAY, now_ms
 from clickstream.consumers import App
 from clickstream.consumers.store import Store
 from clickstream.consumers.store.groups import begin_group
@@ -20,6 +21,7 @@ from support import oracle, require
 from support.collector import post
 from support.forwarding import drain_names, make_topic, names_source
 from support.pipeline import drain, send_raw
+from support.plans import planned
 
 PATIENCE_MS = 90_000
 
@@ -171,6 +173,15 @@ def test_a_refused_request_is_in_the_pipeline_view_as_text(shop, page):
     assert post(shop.collector, b"{", Origin=shop.hostile).status == 400
     page.goto(f"{shop.url}/?view=pipeline")
     expect(panel(page, "Refused requests")).to_contain_text(re.compile("unreadable.*not JSON.*<img src=x.*1 request"))
+
+
+def test_violations_of_the_plan_are_in_the_pipeline_view_as_text(settings, serve, page):
+    settings, wrong = planned(settings), {"eventType": "purchase", "version": "<img src=x>", "timestamp": now_ms()}
+    send_raw(settings, [json.dumps(wrong), json.dumps(wrong), json.dumps(wrong | {"timestamp": now_ms() - 2 * DAY})])
+    drain(settings)
+    page.goto(f"{serve(settings).url}/?view=pipeline")
+    cells = panel(page, "Tracking plan").locator("tbody :is(th, td)")
+    expect(cells).to_contain_text(["purchase", "price: is missing", "<img src=x>", re.compile("^2$")])
 
 
 def test_live_says_why_its_numbers_stand_still_and_gives_no_count_of_recent_events(settings, serve, page, monkeypatch):

@@ -186,7 +186,7 @@ def test_the_collectors_rules_for_orders_and_denied_names_hold(offline):
 
 def test_tombstones_and_requests_for_no_page_are_skipped(offline):
     reader = translator(offline)
-    assert outcome(reader, None) == ((), (), ["a tombstone"], None)
+    assert outcome(reader, None) == ((), (), ["a tombstone"], None, ())
     assert outcome(reader, _REQUEST | {"request": "GET /a.css HTTP/1.1"}).skipped == ["an asset or a download"]
 
 

@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 import { count, duration, exact, plural, time } from "./format.js";
 import { answer, card, form, quiet, select, table, tile } from "./parts.js";
 import { get, query } from "./state.js";
+import { violations } from "./violations.js";
 
 export function pipeline({ config }) {
   const source = (name, parameters, seconds) => ask(name, `pipeline/${name}`, parameters, seconds);
@@ -31,6 +32,7 @@ export function pipeline({ config }) {
       card("Throughput", null, answer(source("throughput", {}, 5), throughput)),
       card("Consumer groups", null, answer(source("groups", {}, 5), groups)),
     ),
+    config.has_plan && card("Tracking plan", null, answer(source("violations", {}, 5), violations)),
     card("Newest events", search, answer(newest, events)),
     card("Refused requests", null, answer(source("refusals", {}, 2), refusals)),
     card("Dead letters", null, answer(source("dead-letters", {}, 5), letters)),

@@ -1,0 +1,1 @@
+"""The tracking plan's commands."""

@@ -1,0 +1,35 @@
+// The Pipeline view's card for the tracking plan: "which release sends wrong events?"
+import { h } from "./dom.js";
+import { exact, plural, time } from "./format.js";
+import { quiet, table } from "./parts.js";
+
+const SHOWN = 8;
+
+export function violations({ violations, mode }) {
+  if (!violations.length) return quiet("No event of the last day violates the plan.");
+  const hasBlocked = mode === "block" || violations.some((row) => row.blocked);
+  const text = (value) => h("td", { title: value }, value ?? "–");
+  const line = ({ event_type, problem, source, version, events, blocked, first_hour, last_hour }) =>
+    h(
+      "tr",
+      { key: JSON.stringify([event_type, problem, source, version]) },
+      h("th", { scope: "row", title: event_type }, event_type),
+      h("td", problem),
+      text(source),
+      text(version),
+      h("td", exact(events)),
+      hasBlocked && h("td", exact(blocked)),
+      [first_hour, last_hour].map((hour) => h("td.muted", time(hour, "moment"))),
+    );
+  const head = ["Event type", "Problem", "Source", "Version", "Events", hasBlocked && "Blocked", "First", "Last"];
+  const more = violations.length - SHOWN;
+  return [
+    h("div.violations", table(head.filter(Boolean), violations.slice(0, SHOWN).map(line))),
+    h(
+      "p.key",
+      "Violations of the last day, with the hours that they were seen in. ",
+      h("code", "clickstream plan report"),
+      more > 0 ? ` shows ${plural(more, "more row")}, and other days.` : " shows other days.",
+    ),
+  ];
+}
