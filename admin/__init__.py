@@ -8,12 +8,15 @@ if TYPE_CHECKING:
     from ..consumers.bridge.preview import preview_bridge
     from ..consumers.runtime.app_members import work_app
     from ..consumers.runtime.members import work_metrics
+    from .erase.run import erase_users, list_erasures
     from .topics.changes import apply_topics
 
-__all__ = ["apply_topics", "preview_bridge", "work_app", "work_bridge", "work_metrics"]
+__all__ = ["apply_topics", "erase_users", "list_erasures", "preview_bridge", "work_app", "work_bridge", "work_metrics"]
 
 _MODULES = {
     "apply_topics": ".topics.changes",
+    "erase_users": ".erase.run",
+    "list_erasures": ".erase.run",
     "preview_bridge": "..consumers.bridge.preview",
     "work_app": "..consumers.runtime.app_members",
     "work_bridge": "..consumers.bridge.members",

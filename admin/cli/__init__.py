@@ -18,6 +18,7 @@ from . import (
     kafka,
     numbers,
     offsets,
+    personal,
     plan,
     queries,
     replay,
@@ -34,7 +35,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (running, bridge, servers, events, numbers, queries, replay, setup):
+for commands in (running, bridge, servers, events, numbers, queries, replay, personal, setup):
     app.add_typer(commands.app)
 for commands in (kafka, topics, groups, offsets, dlq, plan):
     app.add_typer(commands.app, name=commands.__name__.rpartition(".")[2])

@@ -114,6 +114,7 @@ def work(
         )
     log_to_stderr(group, settings.log_format)
     from ...consumers.runtime.members import work_archive, work_metrics
+    from ..erase.again import keeping_erased
 
     gc.freeze()  # Spares the exit a walk over all that is imported.
     function = work_archive if group == "archive" else work_metrics
@@ -124,7 +125,9 @@ def work(
 
         consumers_of(load_app(group), only or ())  # A fault is then named once, not by each process.
         function = partial(work_app, group, only=only or ())
-    job = partial(function, drain=drain, allow_dead_letters=allow_dead_letters, skip_lost=skip_lost)
+    job = partial(
+        keeping_erased, group, function, drain=drain, allow_dead_letters=allow_dead_letters, skip_lost=skip_lost
+    )
     if processes == 1:
         job(settings, stop)
     else:

@@ -22,6 +22,7 @@ from ...consumers.store import Store
 from ...producers.collector import server as collector_server
 from ...producers.collector.server import collect
 from ...schemas.plan import open_plan
+from ..erase.again import keeping_erased
 from .demo import send_demo_traffic
 from .kafka_keeper import KafkaKeeper
 from .supervisor import Supervisor
@@ -62,7 +63,9 @@ def up(
             workers = [("metrics", work_metrics), *((app, partial(work_app, app)) for app in apps)]
             topics = [bridge.topic for bridge in settings.bridges]
             bridges = [(bridge_name(topic), partial(work_bridge, topic=topic)) for topic in topics]
-            for name, work in [*workers, ("archive", work_archive), *bridges]:
+            for name, work in [*workers, ("archive", work_archive)]:
+                supervisor.add_worker(name, partial(keeping_erased, name, work))
+            for name, work in bridges:
                 supervisor.add_worker(name, work)
             if demo:
                 supervisor.add("simulator", partial(send_demo_traffic, settings))

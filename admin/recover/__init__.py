@@ -7,7 +7,7 @@ from typing import Any
 from ...common.errors import ClickstreamError
 from ...consumers.runtime.positions import Conflict
 from ...consumers.runtime.sources import PIPELINE
-from . import archive, lost_tail, new_topic, spool, store, uncounted
+from . import archive, erasures, lost_tail, new_topic, spool, store, uncounted
 from .damage import Damage
 from .job import Job
 
@@ -18,11 +18,13 @@ def _finders(job: Job) -> Iterator[tuple[str, Iterator[Damage]]]:
     """Each may need those before it to have been mended."""
     yield "the store", store.find(job)
     yield "the archive", archive.find(job.settings)
+    yield "the list of erasures", erasures.find_lost(job)
     for source in (PIPELINE, *job.other_sources()):
         topic = f"the topic {source}" if source.topic else "the topic"
         yield topic, new_topic.find(job, source)
         yield f"{topic}'s last records", lost_tail.find(job, source)
     yield "the numbers", uncounted.find(job)
+    yield "the erasures", erasures.find_unfinished(job)
     yield "the spool", spool.find(job.settings)
 
 

@@ -38,16 +38,22 @@ def export(
     start: Start = None,
     end: End = None,
     filters: Filters = (),
+    user: Annotated[str | None, Asked("All that is held of one person, under all of their ids.", metavar="ID")] = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """Write the matching rows of the `events` view in time order. The format is by default the file's suffix.
 
-    The document has `site`, `from`, `to`, `timezone`, `notes`, `file`, `format` and `events`.
+    The document has `site`, `from`, `to`, `timezone`, `notes`, `file`, `format` and `events`. For a `user`, it also has
+    `ids`, and `other_file` where more than events is held.
     """
     file = Path(file)
     if not (format := format or _SUFFIXES.get(file.suffix.lower())):
         raise WrongChoice(f"{file} names no format.\nEnd it with .parquet, .csv or .jsonl, or give --format.")
     chosen, span, written = Selection(filters), Range.between(start, end, settings.zone), 0
+    if user is not None:
+        if filters or start or end:
+            raise WrongChoice("--user gives all that is held, so it cannot be combined with --from, --to or --where.")
+        return _export_person(settings, file, format, user, site, progress)
     with (
         replacing(file) as stream,
         open_scope(settings, site, span, None, needs_sessions=chosen.needs_sessions) as scope,
@@ -65,6 +71,30 @@ def export(
                     write(batch)
                     progress("Exporting", written := written + len(batch), total)
         return scope.report(not written) | {"file": str(file), "format": format, "events": written}
+
+
+def _export_person(
+    settings: Settings, file: Path, format: Format, user: str, site: str | None, progress: Progress
+) -> dict[str, Any]:
+    from ..personal.exporting import gather, write_holdings
+    from ..personal.search import checked_ids, search
+
+    with (
+        replacing(file) as stream,
+        search(settings, checked_ids([user]), site, is_erasing=False, progress=progress) as found,
+    ):
+        found.connection.execute("SET TimeZone = 'UTC'")
+        query, written = (
+            f"SELECT {_columns(format)} FROM {gather(settings, found)} e ORDER BY e.timestamp, {LOG_ORDER}",
+            0,
+        )
+        batches = found.connection.sql(query).to_arrow_reader(_BATCH_ROWS)
+        with _writer(format, stream, batches.schema) as write:
+            for batch in batches:
+                write(batch)
+                written += len(batch)
+        report = {"site": site, "from": None, "to": None, "timezone": settings.timezone, "file": str(file)}
+        return report | {"format": format, "events": written} | write_holdings(settings, found, site, file)
 
 
 def _plan(connection: Connection, chosen: Selection, piece_bytes: int) -> list[tuple[Any, ...]]:

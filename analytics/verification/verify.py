@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import sqlalchemy as sa
 from deltalake import DeltaTable
 
-from ...common.errors import ClickstreamError
+from ...common.errors import RECOVER, ClickstreamError
 from ...common.kafka.cluster import Cluster
 from ...common.kafka.groups import members_of
 from ...common.settings import Settings
@@ -24,6 +24,8 @@ from ...consumers.app.aggregates import aggregates_of
 from ...consumers.app.app import App
 from ...consumers.archive.contents import Contents, open_with_contents
 from ...consumers.archive.table import Archive
+from ...consumers.erasure.archive import followed_by
+from ...consumers.erasure.store import FILES, read_pending
 from ...consumers.metrics.batch import NO_EVENTS, count_batch
 from ...consumers.metrics.counting import Changes
 from ...consumers.metrics.definition import Definition, replay_command
@@ -80,6 +82,7 @@ def verify(
     """
     aggregates = aggregates_of(app)
     with Store(settings) as store:
+        _check_erasures(settings, store, ["metrics", *aggregates])
         compare = partial(_verify_group, settings, store, start, wait, limit)
         report = compare("metrics", recount)
         if not report["days"]:
@@ -99,6 +102,18 @@ def verify(
     behind = [name for name in served if definitions[name].differences(definitions["metrics"])]
     is_ok = report["ok"] and not behind and all(each["ok"] for each in compared.values())
     return report | {"ok": is_ok, "aggregates": compared, "outdated": outdated, "unlike_metrics": behind}
+
+
+def _check_erasures(settings: Settings, store: Store, names: list[str]) -> None:
+    """Or the differences would show what has been erased."""
+    with store.snapshot() as connection:
+        pending = read_pending(connection)
+    table, compared = Archive(settings).open(), {FILES, *map(settings.group, names)}
+    if any(parts & compared for parts in pending.values()) or (table and {*followed_by(table)} != {len(pending)}):
+        raise ClickstreamError(
+            "Could not compare: an erasure has not finished, or the store or the archive is from before one.\n"
+            + RECOVER
+        )
 
 
 def _verify_group(

@@ -69,6 +69,10 @@ class Erased:
             for rule in self.rules(user, role)
         )
 
+    def has_everywhere(self, user: str) -> bool:
+        """Whether some erasure took the id when no other site had it."""
+        return len(self.rules(user)) > len(self.rules(user, "elsewhere"))
+
     def covers(self, events: pl.DataFrame) -> pl.Series:
         """For `COLUMNS`, in the wire's units or the archive's. It hashes each user once, and no later event's."""
         earliest = pl.min_horizontal(
@@ -112,7 +116,7 @@ def people_in(key: bytes | None, value: bytes | None, sent: int) -> list[tuple[s
     with suppress(UnreadableRecord):
         event = decode(value, key, event_id="any", received_at=sent)
         return [(event.user_id, event.site, _earliest(event))]
-    users, site = [key and key.decode(errors="replace")], None
+    users, site = [key.decode(errors="replace") if key else None], None
     with suppress(ValueError, RecursionError):
         if isinstance(document := json.loads(value or b""), dict):
             named = (document.get(name) for name in ("userId", "user_id", "anonymousId", "anonymous_id"))

@@ -1,8 +1,7 @@
 """What a store does on learning of an erasure, whether it is new or the store is an older backup."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -25,9 +24,6 @@ FILES = "(files)"
 
 _COUNT = sa.select(sa.func.count()).select_from(erasures)
 _CHUNK = 2000
-
-IsTheirs = Callable[[dict[str, Any], bool], bool]
-"""Of an event's fields, and whether it is a timer."""
 
 
 class StoredProjection(Projection):
@@ -95,10 +91,10 @@ def take_in(settings: Settings, store: Store, erased: Erased) -> None:
         ours = [lock_group(connection, name) for name in sorted(read_groups(connection)) if settings.owns(name)]
         for group in (group for group in ours if group.kind == "handler"):
             end_leases(connection, group.name)  # Their holders drop what they have in memory.
-            _delete(connection, work.c.key, group, [row.key for row in their_work(connection, group, _listed_in(new))])
-            states = their_states(connection, group, lambda key: new.has(key) and not new.has(key, role="elsewhere"))
-            _delete(connection, user_state.c.user_key, group, [row.user_key for row in states])
-        clear_outbox(connection, new)
+            for key, find in ((work.c.key, their_work), (user_state.c.user_key, their_states)):
+                keys = [getattr(row, key.name) for row in find(connection, group, new)]
+                _delete(connection, key, keys, key.table.c.generation == group.generation)
+        _delete(connection, outbox.table.c.id, [row.id for row in their_records(connection, new)])
         _forget_remarks(settings, connection)
         have_read = set(connection.scalars(sa.select(offsets.c.generation).where(offsets.c.next_offset > 0)))
         counting = [g.name for g in ours if g.kind in COUNTING and have_read & {g.generation, g.previous, g.building}]
@@ -107,53 +103,39 @@ def take_in(settings: Settings, store: Store, erased: Erased) -> None:
         connection.execute(erasures.insert(), rows)
 
 
-def their_work(connection: sa.Connection, group: Group, is_theirs: IsTheirs) -> Iterator[Any]:
+def their_work(connection: sa.Connection, group: Group, erased: Erased) -> Iterator[Any]:
     """Waiting and failed events, and timers. Each has its user in its event, whatever the handler's key."""
     for row in _streamed(connection, sa.select(work).where(work.c.generation == group.generation)):
-        if is_theirs(json.loads(row.data)["event"], row.timer is not None):
+        event = json.loads(row.data)["event"]
+        # A timer may have been set just now, by an event from before.
+        earliest = min(event["timestamp"], event["received_at"]) if row.timer is None else 0
+        if erased.has(event["user_id"], event["site"], earliest):
             yield row
 
 
-def their_states(connection: sa.Connection, group: Group, is_theirs: Callable[[str], bool]) -> Iterator[Any]:
-    """None of a handler with a key of its own: order 42 is not user 42."""
+def their_states(connection: sa.Connection, group: Group, erased: Erased) -> Iterator[Any]:
+    """None of a handler with a key of its own, as order 42 is not user 42. Nor one that another site's user shares."""
     if not group.topic:
         rows = _streamed(connection, sa.select(user_state).where(user_state.c.generation == group.generation))
-        yield from (row for row in rows if is_theirs(row.user_key))
+        yield from (row for row in rows if erased.has_everywhere(row.user_key))
 
 
-def outbox_rows(connection: sa.Connection) -> Iterator[Any]:
+def their_records(connection: sa.Connection, erased: Erased) -> Iterator[Any]:
+    """In the outbox of the store, of an application or of the spool."""
     if sa.inspect(connection).has_table(outbox.table.name):
-        yield from _streamed(connection, sa.select(outbox.table))
+        rows = _streamed(connection, sa.select(outbox.table))
+        yield from (row for row in rows if erased.covers_record(row.key, row.value))
 
 
-def clear_outbox(connection: sa.Connection, erased: Erased) -> None:
-    """The store's, an application's or the spool's."""
-    for ids in _chunks(_covered_rows(connection, erased)):
-        connection.execute(outbox.table.delete().where(outbox.table.c.id.in_(ids)))
-
-
-def clear_busy_outbox(database: Database, erased: Erased) -> None:
+def clear_outbox(database: Database, erased: Erased) -> None:
     """It is searched without a lock, so that those who write to it do not wait."""
     with database.snapshot(long=True) as connection:
-        covered = _covered_rows(connection, erased)
-    for ids in _chunks(covered):
-        with database.transaction() as connection:
+        ids = [row.id for row in their_records(connection, erased)]
+    if ids:
+        with database.transaction(long=True) as connection:
             if database.is_sqlite:
                 connection.exec_driver_sql("PRAGMA secure_delete = ON")
-            connection.execute(outbox.table.delete().where(outbox.table.c.id.in_(ids)))
-
-
-def _covered_rows(connection: sa.Connection, erased: Erased) -> list[int]:
-    return [row.id for row in outbox_rows(connection) if erased.covers_record(row.key, row.value)]
-
-
-def _listed_in(erased: Erased) -> IsTheirs:
-    def is_theirs(event: dict[str, Any], is_timer: bool) -> bool:
-        # A timer may have been set just now, by an event from before.
-        earliest = 0 if is_timer else min(event["timestamp"], event["received_at"])
-        return erased.has(event["user_id"], event["site"], earliest)
-
-    return is_theirs
+            _delete(connection, outbox.table.c.id, ids)
 
 
 def _forget_remarks(settings: Settings, connection: sa.Connection) -> None:
@@ -168,11 +150,6 @@ def _streamed(connection: sa.Connection, query: sa.Select) -> sa.CursorResult:
     return connection.execute(query.execution_options(yield_per=_CHUNK))
 
 
-def _delete(connection: sa.Connection, key: sa.Column, group: Group, keys: Sequence[str]) -> None:
-    for some in _chunks(keys):
-        connection.execute(key.table.delete().where(key.table.c.generation == group.generation, key.in_(some)))
-
-
-def _chunks(items: Sequence[Any]) -> Iterator[list[Any]]:
-    rest = iter(items)
-    return iter(lambda: list(islice(rest, _CHUNK)), [])
+def _delete(connection: sa.Connection, key: sa.Column, keys: Sequence[Any], *others: sa.ColumnElement[bool]) -> None:
+    for start in range(0, len(keys), _CHUNK):
+        connection.execute(key.table.delete().where(key.in_(keys[start : start + _CHUNK]), *others))

@@ -1,0 +1,173 @@
+import json
+import threading
+
+import pytest
+
+from clickstream.admin import erase_users, list_erasures, work_app
+from clickstream.admin.erase import finishing, run
+from clickstream.admin.recover import Job, recover
+from clickstream.analytics import export, verify
+from clickstream.common import ClickstreamError
+from clickstream.common.kafka.cluster import Cluster
+from clickstream.common.kafka.topics import create_topic
+from clickstream.common.settings import DeclaredTopic
+from clickstream.common.times import DAY, now_ms
+from clickstream.consumers.app.app import consumers_of
+from clickstream.consumers.app.dispatcher import Dispatcher
+from clickstream.consumers.app.handlers import HandlerProjection
+from clickstream.consumers.archive.projection import ArchiveProjection
+from clickstream.consumers.erasure.topic import list_topic
+from clickstream.consumers.metrics.projection import MetricsProjection
+from clickstream.consumers.runtime.positions import Conflict
+from clickstream.consumers.store import Store
+from support import wait_for
+from support.archive import archived, batch, stored_bytes
+from support.erasing import app, store_bytes
+from support.pipeline import apply, drain, drain_archive, events_counted, expire, read_topic, send, send_raw
+
+
+def event(user, browser=None, days_ago=1, **more):
+    ids = {"user_id": user, "anonymous_id": browser, "event_id": f"{user} {browser} {days_ago}"}
+    return ids | {"timestamp": now_ms() - days_ago * DAY, "site": "default", "event_type": "page_view"} | more
+
+
+def users(settings):
+    return sorted(row["user_id"] for row in archived(settings))
+
+
+def test_what_only_kafka_and_the_counters_have_is_exported_and_erased_with_no_worker_running(settings, tmp_path):
+    text = json.dumps({"text": "hello", "card": "1"})
+    send(settings, [event("phone", "phone", 9), event("kiosk", "kiosk", 9), event("bob", None, 9)])
+    drain(settings)
+    drain_archive(settings)
+    expire(settings)
+    send(settings, [event("ann", "phone", 3, event_type="note", properties=text)] * 2)
+    send(settings, [event("ann", "kiosk", 5), event("bob", "kiosk", 5)])
+    send_raw(settings, [b"not an event"], key=b"ann")
+    work_app(app, settings, threading.Event(), drain=True, only=["remember"])
+
+    def exported(user):
+        report = export(settings, tmp_path / "out.jsonl", user=user)
+        return report, [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+
+    report, rows = exported("phone")
+    assert [(row["event_id"], row["person_id"]) for row in rows] == [
+        (name, "ann") for name in ("phone phone 9", "ann kiosk 5", "ann phone 3")
+    ]
+    other = json.loads((tmp_path / "out.jsonl.other.json").read_text())
+    assert other["handler_state"] == [{"handler": "remember", "user_id": "ann", "state": {"text": "hello"}}]
+    assert [each["timer"] for each in other["timers"]] == ["remind"]
+    assert [each["value"] for each in other["dead_letters"]] == ["not an event"]
+    assert "'kiosk': 1 other user(s)" in report["notes"][-1]
+
+    drain(settings)
+    done = erase_users(settings, ["ann"], execute=True)
+    assert (done["events"], len(done["days"]), done["found"], done["left"][0]["id"]) == (4, 3, [], None)
+    assert events_counted(settings) == 3 and users(settings) == ["bob", "bob", "kiosk"]
+    # Nothing shows any longer that she used it, and yet its anonymous events may be hers.
+    assert exported("bob")[0]["ids"] == ["bob"]
+    assert erase_users(settings, ["kiosk"])["people"] == 0
+
+
+def test_later_events_count_unless_suppressed_and_another_sites_user_stays(settings):
+    send(settings, [event("ann"), event("bob"), event("42"), event("42", site="blog")])
+    drain(settings)
+    with pytest.raises(ClickstreamError, match="several sites"):
+        erase_users(settings, ["42"], execute=True)
+    assert list_erasures(settings) == []
+    done = erase_users(settings, ["ann", "42", "not yet"], site="default", execute=True)
+    assert "There is no archive" in done["notes"][-1] and done["unknown"] == [3]
+    erase_users(settings, ["bob"], suppress=True, execute=True)
+    send(settings, [event(user, None, days) for user in ("ann", "bob", "not yet") for days in (0, 2)])
+    drain(settings)
+    drain_archive(settings)
+    assert users(settings) == ["42", "ann", "not yet"] and events_counted(settings) == 3 and verify(settings)["ok"]
+    record = [(each["people"], each["suppress"], each["finished"]) for each in list_erasures(settings)]
+    assert record == [(2, False, True), (1, True, True)]
+
+
+def test_it_resumes_and_counts_again_what_came_between_its_search_and_its_list(settings, monkeypatch):
+    send(settings, [event("ann"), event("bob")])
+    drain(settings)
+    drain_archive(settings)
+    publish = run.publish
+
+    def after_one_more(*arguments, **options):
+        send(settings, [event("ann", None, 20)])
+        drain(settings)
+        publish(*arguments, **options)
+
+    def fail(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(run, "publish", after_one_more)
+    for step in ("_hours_since", "recount", "purge"):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(finishing, step, fail)
+            erase_users(settings, ["ann"], execute=True)
+        with pytest.raises(ClickstreamError, match="an erasure"):
+            verify(settings)
+    assert [each["finished"] for each in list_erasures(settings)] == [False]
+    assert erase_users(settings, [], execute=True)["finished"] == 1
+    assert events_counted(settings) == 1 and users(settings) == ["bob"] and verify(settings)["ok"]
+
+
+def test_no_commit_that_an_older_list_filtered_succeeds(settings):
+    with Store(settings) as store:
+        dispatcher = Dispatcher(settings, store, consumers_of(app, ["remember"])[0])
+        metrics, archive = MetricsProjection(settings, store), ArchiveProjection(settings)
+        handler = HandlerProjection(settings, store, dispatcher)
+        for projection in (metrics, archive, handler):
+            projection.follow_erasures(Cluster(settings))
+        handler.claim([0])
+        erase_users(settings, ["ann"], execute=True)
+        hers = [event("ann", partition=0, event_type="note", properties='{"text": "x"}')]
+        for commit in (
+            lambda: apply(metrics, hers),
+            lambda: archive.apply(*batch({}, hers)),
+            lambda: handler.apply(*batch({}, hers)),
+            lambda: handler.claim([0]),
+        ):
+            with pytest.raises(Conflict):
+                commit()
+        handler.close()
+
+
+@pytest.mark.parametrize("key", [None, "a secret"])
+def test_a_long_list_names_nobody_and_comes_back_when_kafka_has_lost_it(settings, key):
+    settings, names = settings.replace(erasure_key=key), [f"person-{number}" for number in range(30_000)]
+    send(settings, [event("person-7"), event("bob")])
+    drain(settings)
+    drain_archive(settings)
+    erase_users(settings, names, execute=True)
+    listed = b"".join(message.value() for message in read_topic(settings, list_topic(settings)))
+    assert not any(text in listed + store_bytes(settings) + stored_bytes(settings) for text in (b"person-", b"secret"))
+    assert b'"key":"' not in stored_bytes(settings)
+
+    cluster = Cluster(settings)
+    cluster.admin.delete_topics([list_topic(settings)])[list_topic(settings)].result()
+    wait_for(lambda: cluster.why_unseen(list_topic(settings)))
+    report = recover(Job(settings), execute=True)
+    assert report["ok"] and [(each["part"], each["lost"]) for each in report["damage"]] == [("kafka", None)]
+    send(settings, [event("person-29999"), event("cy")])
+    drain_archive(settings)
+    assert users(settings) == ["bob", "cy"]
+
+
+def test_where_others_manage_the_topics_it_says_what_to_ask_for(settings):
+    settings = settings.replace(topic={"manage": False})
+    with pytest.raises(ClickstreamError, match=r"needs the topic \w+\.erasures.*\n.*cleanup.policy=compact"):
+        erase_users(settings, ["ann"], execute=True)
+    create_topic(Cluster(settings), DeclaredTopic(name=list_topic(settings), partitions=1))
+    with pytest.raises(ClickstreamError, match="Retention would delete"):
+        erase_users(settings, ["ann"], execute=True)
+
+
+def test_a_file_of_ids_is_read_as_people_save_it_or_refused_by_its_line(tmp_path):
+    file = tmp_path / "ids.txt"
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252"):
+        file.write_bytes("ann \r\n\r\nzoë\r\n007".encode(encoding))
+        assert run.read_ids(file) == ["ann", "zoë", "007"]
+    file.write_text("ann\nbob,2026-01-01\n")
+    with pytest.raises(ClickstreamError, match="Line 2"):
+        run.read_ids(file)
