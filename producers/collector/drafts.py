@@ -12,7 +12,8 @@ Draft = dict[str, Any]
 - `key`: a write key of its own;
 - `is_direct`: the request came from the visitor, so its address and user agent are theirs;
 - `is_payment`: it is a sale or a refund, and so should have an amount;
-- `fault`: why it cannot be an event.
+- `fault`: why it cannot be an event;
+- `others`: with a `fault`, keys that its dead letter keeps as they were.
 """
 
 

@@ -79,7 +79,7 @@ class RecordMaker:
     def dead_letter(self, draft: Draft, source: Source | None, request: RequestFacts, error: str) -> KafkaRecord:
         """It holds what the adapter made of the event, as JSON that `dlq export` can offer for import."""
         given = {name: value for name, value in draft.items() if value not in (None, "", {})}
-        fields = {wire: given[name] for wire, name in FIELD_NAMES.items() if name in given}
+        fields = given.get("others", {}) | {wire: given[name] for wire, name in FIELD_NAMES.items() if name in given}
         fields["timestamp"] = corrected_time(given | {"received_at": request.received_at}, self.rules)
         if source:
             fields["site"] = source.fields["site"]
