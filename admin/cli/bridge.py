@@ -121,6 +121,8 @@ def _described(report: dict[str, Any]) -> Iterator[Any]:
         yield f"{count:,} more have {len(others):,} other mapping(s), which --json lists."
     if report["newest"]:
         yield table([{name: each.get(name, "") for name in _OF_EVENTS} for each in report["newest"]], "Newest events")
+    if report["revenue"]:
+        yield table(report["revenue"], "Revenue, with any copies")
     if report["refusals"]:
         yield table(report["refusals"], "Newest dead letters")
     yield from (f"Skipped {count:,} as {reason}." for reason, count in report["skipped_because"].items())

@@ -105,7 +105,9 @@ class Cluster:
                 needs = f"Describe on topic {name!r}, which Read and Write each include"
                 raise self.explain(error_of(error), needs) from None
             way_out = suggest(name, (other for other in self.metadata().topics if other[:2] != "__"))
-            if name in (self.settings.topic.name, self.settings.dead_letter_topic):
+            # A bridge reads with settings that name its topic, which is not ours to make.
+            is_bridged = not self.settings.topic.manage and any(each.topic == name for each in self.settings.bridges)
+            if name in (self.settings.topic.name, self.settings.dead_letter_topic) and not is_bridged:
                 way_out += " `clickstream topics apply` creates it. If it was lost, run `clickstream recover`."
             raise UnknownTopic(f"Kafka at {self.address} has no topic {name!r}.{way_out}") from None
         return Topic(name, str(found.topic_id), range(len(found.partitions)))

@@ -7,6 +7,8 @@ from typing import Any
 
 from ...common.settings import Settings
 from ...common.settings.bridges import bridge_name
+from ...schemas import values
+from ...schemas.rules import Fields
 from ...schemas.wire.avro import encode_record
 from ...schemas.wire.codec import decode
 from ..runtime.sources import Source
@@ -41,6 +43,7 @@ def preview_bridge(settings: Settings, topic: str, **options: Any) -> dict[str, 
         "refused": len(refused),
         "skipped_because": dict(Counter(reason for outcome in outcomes for reason in outcome.skipped)),
         "event_types": dict(Counter(event["event_type"] for event in events).most_common()),
+        "revenue": _revenue(events, settings.currency),
         "mappings": [
             {"layout": layout, "events": count, "fields": otherwise | dict(columns)}
             for (layout, *columns), count in mappings.most_common()
@@ -56,3 +59,16 @@ def preview_bridge(settings: Settings, topic: str, **options: Any) -> dict[str, 
         "warnings": survey.warnings(),
         "problem": survey.problem(is_new=True),
     }
+
+
+def _revenue(events: list[Fields], currency: str) -> list[dict[str, Any]]:
+    """By event type, which shows a total that is also on the steps before a sale."""
+    counts, units = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for event in events:
+        if event.get("revenue") is not None:
+            counts[key := (event["event_type"], (event.get("currency") or currency).upper())] += 1
+            units[key] += event["revenue"]
+    return [
+        {"event_type": key[0], "events": count, "revenue": float(values.revenue_amount(units[key])), "currency": key[1]}
+        for key, count in counts.most_common()
+    ]

@@ -1,7 +1,7 @@
 """Whether a mapping fits a topic, told from some of its records."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -13,6 +13,7 @@ from ...common.kafka.cluster import Cluster
 from ...common.kafka.reading import read_records
 from ...common.settings import Settings
 from ...common.settings.bridges import BridgeSettings
+from ...common.text import printable
 from ...producers.importer.doubts import Doubts
 from ...producers.importer.mapping import listing
 from ...producers.importer.table import Column, nested_columns
@@ -40,6 +41,7 @@ class Survey:
         self._has_violations = False  # Then the mapping has made events.
         self._paths: list[Column] = []
         self._users, self._has_types, self._has_urls = list[str](), bool(bridge.event_type), False
+        self._paid_types = defaultdict[str, set[str]](set)  # For each path that was taken for revenue by its name.
 
     def look(self, source: Settings, *, widely: bool) -> list[tuple[Message, Outcome]]:
         """At the newest records, which it returns. `widely` goes further back for a path that they lack."""
@@ -99,6 +101,12 @@ class Survey:
         doubts.see(self._users, len(self._users), self._has_urls)
         unmatched = self._unmatched().items() if self.events else ()
         found = [f"No record has had --map {field}={path} so far." for field, path in unmatched]
+        found += [
+            f"{path} counts as revenue in each of: {printable(', '.join(sorted(types)[:5]))}. If not all are sales, "
+            "give --map revenue=PATH with a path that only sales have, or --map revenue= for none."
+            for path, types in self._paid_types.items()
+            if len(types) > 1
+        ]
         return [*found, *([_NO_TYPES] if self.events and not self._has_types else []), *doubts.found()]
 
     def _unmatched(self) -> dict[str, str]:
@@ -113,6 +121,9 @@ class Survey:
             self._users += [event["user_id"] for event in events]
             self._has_urls |= any("url" in event for event in events)
             self._has_types |= any("eventType" in reading.columns for reading in readings)
+            for event, reading in zip(events, readings, strict=True):
+                if event.get("revenue") and not reading.layout and "revenue" not in self._translator.chosen:
+                    self._paid_types[reading.columns["revenue"]].add(event["event_type"])
             if refusal:
                 self.refused[refusal.reason] += 1
                 self._example = self._example or refusal
