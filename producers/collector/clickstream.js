@@ -2,7 +2,9 @@
 (() => {
   if (window.clickstream?.track) return;
   const { src, dataset } = document.currentScript;
-  const endpoint = new URL("v1/events?key=" + encodeURIComponent(dataset.key || ""), src);
+  const cookieless = (dataset.cookieless ?? "false") !== "false";
+  const query = encodeURIComponent(dataset.key || "") + (cookieless ? "&cookieless=1" : "");
+  const endpoint = new URL("v1/events?key=" + query, src);
   const PREFIX = `clickstream:${dataset.key || ""}:`;
   const MAX_BYTES = 30000; // Two batches must fit in the 64 KB of keepalive requests.
   const MAX_EVENTS = 500;
@@ -20,7 +22,7 @@
   let domain = dataset.domain;
   let referrer = document.referrer;
   let oldTitle = document.title;
-  let cookie, route, routed, held, timer;
+  let cookie, route, routed, held, timer, dailyId;
   let count = 0;
   let failures = 0;
 
@@ -30,11 +32,12 @@
       return action();
     } catch {}
   };
+  const inStorage = (action) => (cookieless ? undefined : attempt(action));
   const newId = () => crypto.getRandomValues(new BigUint64Array(2)).reduce((id, n) => id + n.toString(36), "");
   const size = (text) => new Blob([text]).size;
   const isFinal = (reply) => [200, 400, 401].includes(reply?.status);
   const userOf = (id) => (NOBODY.test(id) ? undefined : `${id}`);
-  const getCookie = () => attempt(() => document.cookie.match(/(?:^| )clickstream=(%7B[^;]+)/)[1]);
+  const getCookie = () => inStorage(() => document.cookie.match(/(?:^| )clickstream=(%7B[^;]+)/)[1]);
   const setCookie = (pair, scope, age) =>
     (document.cookie = `${pair};domain=${scope};path=/;max-age=${age};samesite=lax`);
 
@@ -75,7 +78,7 @@
     visitor = { ...visitor, ...changes };
     if (mayStore || "consent" in changes) {
       const pair = "clickstream=" + encodeURIComponent(JSON.stringify(visitor));
-      attempt(() => setCookie(pair, (domain ??= widestDomain()), 365 * 86400));
+      inStorage(() => setCookie(pair, (domain ??= widestDomain()), 365 * 86400));
       cookie = getCookie();
     }
   }
@@ -95,18 +98,18 @@
   const reset = () => remember({ anonymousId: undefined, userId: undefined });
 
   // One item for each event, so that tabs do not overwrite each other.
-  const store = (json, name) => attempt(() => localStorage.setItem(name, json));
+  const store = (json, name) => inStorage(() => localStorage.setItem(name, json));
 
   function forget(name) {
     queue.delete(name);
-    attempt(() => localStorage.removeItem(name));
+    inStorage(() => localStorage.removeItem(name));
   }
 
   const forgetAll = () => [...queue.keys()].forEach(forget);
 
   // A view that another tab holds is left to that tab, unless it seems to have crashed.
   function restore() {
-    for (const [name, json] of attempt(() => Object.entries(localStorage).sort()) || []) {
+    for (const [name, json] of inStorage(() => Object.entries(localStorage).sort()) || []) {
       const event = name.startsWith(PREFIX) && attempt(() => JSON.parse(json));
       if (event && !(event.held && Date.now() - event.timestamp < 60000)) enqueue(name, { ...event, held: undefined });
     }
@@ -120,7 +123,7 @@
 
   function record(eventType, fields) {
     if (refused()) return;
-    remember({ anonymousId: visitor.anonymousId || newId() });
+    if (!cookieless) remember({ anonymousId: visitor.anonymousId || newId() });
     const { anonymousId, userId } = visitor;
     const event = { eventId: newId(), eventType, timestamp: Date.now(), anonymousId, userId };
     const name = `${PREFIX}${event.timestamp}:${1e9 + count++}:${event.eventId}`;
@@ -137,11 +140,14 @@
     timer = 0;
     if (refused()) forgetAll();
     if (!allowed() || (sending.size && !leaving)) return;
+    if (dailyId) queue.forEach((json, name) => enqueue(name, { anonymousId: dailyId, ...JSON.parse(json) }));
     let bytes = 0;
     // Nothing overtakes a held view.
     const fits = (name) => (bytes += name === held?.name ? Infinity : size(queue.get(name)) + 1) <= MAX_BYTES;
     const names = [...queue.keys()].filter((name) => !sending.has(name) && fits(name));
     if (!names.length) return;
+    // An empty batch asks for the id, which makes a retry from another address a copy.
+    if (cookieless && dailyId === undefined && !leaving) names.length = 0;
     names.forEach((name) => sending.add(name));
     const reply = await fetch(endpoint, {
       method: "POST",
@@ -151,11 +157,13 @@
       signal: AbortSignal.timeout?.(30000),
     }).catch(() => {});
     names.forEach((name) => sending.delete(name));
-    report(reply);
+    const body = reply?.json().catch(() => {});
+    report(reply, body);
     let seconds = 0;
     if (isFinal(reply)) {
       names.forEach(forget);
       failures = 0;
+      if (cookieless) dailyId = (await body)?.anonymousId || "";
     } else {
       seconds = (+reply?.headers.get("Retry-After") || Math.min(2 ** failures++, 60)) * (1 + Math.random() / 2);
     }
@@ -164,9 +172,9 @@
   }
 
   // A collector that stays out of reach is reported once.
-  async function report(reply) {
+  async function report(reply, body) {
     if (failures && !reply) return;
-    const answer = (await reply?.json().catch(() => {})) || {};
+    const answer = (await body) || {};
     const problems = reply?.ok ? [...(answer.rejected || []), ...(answer.warnings || [])] : [answer];
     const outcome = reply?.ok ? "an event has a fault" : isFinal(reply) ? "events were refused" : "events must wait";
     const status = reply ? `status ${reply.status}` : `no answer from ${endpoint.origin}`;
@@ -195,7 +203,7 @@
   function revise(changes) {
     const { name } = Object.assign(held, changes);
     if (!queue.has(name) || !enqueue(name, { ...JSON.parse(queue.get(name)), ...changes })) return;
-    if (attempt(() => localStorage.getItem(name))) store(queue.get(name), name);
+    if (inStorage(() => localStorage.getItem(name))) store(queue.get(name), name);
   }
 
   function release(title = document.title) {

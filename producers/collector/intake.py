@@ -17,10 +17,12 @@ from ...schemas.wire.records import KafkaRecord
 from ..violations import Gate
 from . import instruments
 from .bodies import Bodies, drafts_of, json_values
+from .cookieless import NOT_COOKIELESS, Cookieless, fault_nameless
 from .countries import Countries
 from .drafts import Adapter, Caller, Draft, Refusal
 from .records import RecordMaker, RequestFacts, as_completed
 from .refusals import Refusals
+from .salts import Salts
 from .sending import AsyncSender, Batching
 from .sources import Source, Sources, key_in
 from .spool import Spool
@@ -43,6 +45,8 @@ class Outcome(NamedTuple):
     rejected: list[dict[str, Any]]
     warnings: list[dict[str, Any]]
     """Of events that were accepted."""
+    anonymous_id: str | None = None
+    """The caller's own for today, where it is a cookieless tag."""
 
 
 class Intake:
@@ -53,6 +57,10 @@ class Intake:
         self._maker, self._bodies = RecordMaker(settings, self.countries, gate), Bodies()
         self._most_in_flight, self.in_flight = settings.collector.max_in_flight, 0
         self._batching, self._was_spooling = Batching(), False
+        self.cookieless = None
+        if settings.collector.has_cookieless:
+            self.cookieless = Cookieless(Salts(settings), self.countries, self._maker.rules)
+            self.cookieless.salts.start()
 
     async def take(self, protocol: str, adapt: Adapter, request: Request) -> Outcome:
         """Returns once all is safe. Raises `Refusal`."""
@@ -82,7 +90,7 @@ class Intake:
         if outcome.rejected:
             instruments.REJECTED.inc(len(outcome.rejected))
         if outcome.warnings:
-            instruments.UNREADABLE_REVENUE.inc(len(outcome.warnings))
+            instruments.UNREADABLE_REVENUE.inc(sum(each["code"] == "unreadable_revenue" for each in outcome.warnings))
         instruments.SECONDS.observe(time.monotonic() - began)
         return outcome
 
@@ -95,11 +103,24 @@ class Intake:
         from_browser = b"origin" in headers or agent.startswith("Mozilla/")
         adapted = adapt(values, Caller(agent, from_browser))
         drafts = drafts_of(adapted, headers.get(b"user-agent", b""))
-        sources = [None] * len(drafts) if self.sources.is_open else self._admit(drafts, adapted.key, request)
+        whole, sources = (
+            (None, [None] * len(drafts)) if self.sources.is_open else self._admit(drafts, adapted.key, request)
+        )
         facts = RequestFacts(
             protocol, now_ms(), agent if from_browser else None, self.countries.of_request(request.peer, headers)
         )
         records, rejected, warnings, make = [], [], [], self._maker.event
+        anonymous_id, is_our_tag = None, "cookieless" in request.query
+        if self.cookieless and any(source and source.is_cookieless for source in (whole, *sources)):
+            client = self.cookieless.client(request.peer, headers, agent, from_browser)
+            for index, code, message in self.cookieless.identify(drafts, sources, client, facts.received_at):
+                warnings.append(_problem(index, drafts[index], code, message))
+            if is_our_tag and whole:
+                anonymous_id = self.cookieless.visitor(whole, client, facts.received_at)
+        elif is_our_tag:
+            if not drafts:
+                raise Refusal(400, "not_cookieless", f"{NOT_COOKIELESS}.")
+            fault_nameless(drafts)
         for draft, source in zip(drafts, sources, strict=True):
             try:
                 record, lacks_amount = make(draft, source, facts)
@@ -112,22 +133,25 @@ class Intake:
                 given = as_completed(draft, error.record) if isinstance(error, Violation) else draft
                 record = self._maker.dead_letter(given, source, facts, why)
             records.append(record)
-        return records, Outcome(len(records) - len(rejected), rejected, warnings)
+        return records, Outcome(len(records) - len(rejected), rejected, warnings, anonymous_id)
 
-    def _admit(self, drafts: Sequence[Draft], body_key: Any, request: Request) -> list[Source | None]:
+    def _admit(
+        self, drafts: Sequence[Draft], body_key: Any, request: Request
+    ) -> tuple[Source | None, list[Source | None]]:
+        """The source of the whole request, if it has one, and that of each draft."""
         find, query, origin = self.sources.find, request.query, request.headers.get(b"origin")
         keys = (key_in(request.headers.get(b"authorization", b"")), query.get("key"), query.get("writeKey"), body_key)
         whole = next(filter(None, map(find, keys)), None)
         sources = [whole or find(draft.get("key")) for draft in drafts]
         if not (whole or any(sources)):
             raise Refusal(401, "unknown_key", _why_unknown([*keys, *(draft.get("key") for draft in drafts[:1])]))
-        for source, events in Counter(sources).items():
+        for source, events in (Counter(sources) or {whole: 0}).items():
             if source:
                 source.admit(None if origin is None else origin.decode("latin-1"), events)
         for draft, source in zip(drafts, sources, strict=True):
             if source is None:
                 draft.setdefault("fault", "the write key is missing or unknown")
-        return sources
+        return whole, sources
 
     async def _store(self, records: Sequence[KafkaRecord]) -> None:
         """A spool that holds any event is the open circuit breaker: new events queue behind it, which keeps order.

@@ -37,6 +37,7 @@ _STORE_SECONDS, _LOG_SECONDS = 2, 10
 _REMEDIES = {
     "unknown_key": "Send a key of [[collector.sources]]: in the script tag, that is data-key.",
     "origin_not_allowed": "If the site is yours, add it to the key's origins in [[collector.sources]].",
+    "not_cookieless": "Set cookieless = true in [[collector.sources]], or take data-cookieless off the tag.",
     "rate_limited": "Raise the key's rate in [[collector.sources]].",
     "overloaded": "Run more collectors, or raise collector.max_in_flight.",
     "spool_full": "Bring Kafka back, or raise collector.spool_size.",

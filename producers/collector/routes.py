@@ -34,10 +34,11 @@ class _Endpoint:
         query = dict(parse_qsl(scope["query_string"].decode(errors="replace"))) if scope["query_string"] else {}
         request = Request((scope["client"] or [""])[0], _headers(scope), query, None if is_pixel else receive)
         try:
-            accepted, rejected, warnings = await self._intake.take(self._protocol, self._adapt, request)
+            accepted, rejected, warnings, anonymous_id = await self._intake.take(self._protocol, self._adapt, request)
             body = b'{"accepted":%d,"rejected":%b}' % (accepted, json.dumps(rejected).encode() if rejected else b"[]")
-            if warnings:
-                body = json.dumps({"accepted": accepted, "rejected": rejected, "warnings": warnings}).encode()
+            if warnings or anonymous_id:
+                more = {name: value for name, value in (("warnings", warnings), ("anonymousId", anonymous_id)) if value}
+                body = json.dumps({"accepted": accepted, "rejected": rejected} | more).encode()
             if is_pixel:
                 body, kind = snowplow.PIXEL, _GIF
         except Refusal as refusal:

@@ -68,6 +68,8 @@ async def _serve(
         if not await intake.spool.empties(timeout / 5):
             log.warning("Events remain in the spool. The next start sends them, as does `clickstream spool drain`.")
     finally:
+        if intake.cookieless:
+            intake.cookieless.salts.close()
         intake.sender.close()
         intake.spool.close()
         intake.refusals.close()
