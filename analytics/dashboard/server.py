@@ -66,13 +66,14 @@ def serve(settings: Settings, listener: socket.socket, stop: threading.Event, de
 @contextmanager
 def application(settings: Settings, health: Health, *, demo: bool = False) -> Iterator[ASGIApp]:
     collector = _collector_url(settings)
-    key = ' data-key="YOUR_KEY"' if settings.collector.sources else ""
+    snippets = _snippets(settings, collector)
     config = {
         "timezone": settings.timezone,
         "dimensions": NAMES,
         "labels": {row.name: row.label for row in TABLE},
         "cards": {row.name: row.card.split("/") for row in TABLE},
-        "snippet": f'<script defer src="{html.escape(collector)}/clickstream.js"{key}></script>',
+        "snippet": snippets[0]["snippet"],
+        "snippets": snippets,
         "demo": demo,
         "has_plan": settings.tracking_plan.path is not None,
     }
@@ -129,6 +130,18 @@ async def _answer(pool: Pool, path: str, question: Question, request: Request) -
     _SECONDS.labels(path, response.status_code).observe(time.monotonic() - began)
     response.headers["cache-control"] = "no-store"
     return response
+
+
+def _snippets(settings: Settings, collector: str) -> list[dict[str, Any]]:
+    """One for the sites with a cookie, and one for those without. No key is shown."""
+    sites: dict[str, set[str]] = {}
+    for source in settings.collector.sources:
+        sites.setdefault(' data-key="YOUR_KEY"' + " data-cookieless" * source.cookieless, set()).add(source.site)
+    start = f'<script defer src="{html.escape(collector)}/clickstream.js"'
+    return [
+        {"sites": sorted(its), "snippet": f"{start}{attributes}></script>"}
+        for attributes, its in (sites or {"": set()}).items()
+    ]
 
 
 def _collector_url(settings: Settings) -> str:

@@ -19,6 +19,7 @@ from clickstream.consumers.store import Store
 from clickstream.consumers.store.groups import begin_group
 from support import oracle, require
 from support.collector import post
+from support.cookieless import count_and_archive, two_sites
 from support.forwarding import drain_names, make_topic, names_source
 from support.pipeline import drain, send_raw
 from support.plans import planned
@@ -214,3 +215,29 @@ def test_the_pipeline_view_has_groups_of_other_topics_and_their_dead_letters(set
     expect(page.locator("tr", has_text="No worker").locator("td").nth(1)).to_have_text("3")
     expect(page.locator("tr", has_text="Its cluster cannot be asked").locator("td")).to_have_text(["–"] * 3)
     expect(page.get_by_text("it is empty", exact=True)).to_be_visible()
+
+
+def test_the_snippets_follow_the_sources(offline, serve, page):
+    sources = [{"key": "k1", "site": "blog", "cookieless": True}, {"key": "k2", "site": "shop"}]
+    page.goto(serve(offline.replace(collector={"sources": sources})).url)
+    tags = [re.compile(f'data-key="YOUR_KEY"{rest}></script>$') for rest in (" data-cookieless", "")]
+    expect(page.locator(".snippet code")).to_have_text(tags)
+    expect(page.locator(".welcome .key")).to_have_text(["For blog", "For shop"])
+
+
+def test_a_figure_that_cannot_span_days_says_so_once_and_in_its_card(settings, serve, page):
+    count_and_archive(settings, two_sites())
+    url = serve(settings.replace(dashboard={"query_timeout": "2m"})).url
+    for query, name in [
+        ("view=live", "Overview"),
+        ("view=explore", "Users"),
+        ("view=explore&tool=retention", "Retention"),
+        ("view=explore&tool=funnel&step=page_view&step=purchase", "Funnel"),
+        ("view=explore&tool=journey&user=ann", "Journey"),
+    ]:
+        page.goto(f"{url}/?period=7d&site=blog&{query}")
+        expect(page.locator(f"section[aria-label={name}] .caveat")).to_contain_text("ookieless")
+        expect(page.locator("p", has_text=re.compile("ookieless (visitor|id)"))).to_have_count(1)
+    page.goto(f"{url}/?period=7d&site=shop")
+    expect(page.locator(".tile b").first).to_have_text("2")
+    expect(page.locator(".caveat")).to_have_count(0)

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { count, exact, money, percent, plural, time, words } from "./format.js";
 import { funnel } from "./funnel.js";
 import { journey } from "./journey.js";
-import { answer, card, chosen, form, notes, quiet, ranking, select, table, tabs, tile } from "./parts.js";
+import { answer, card, caveat, chosen, form, notes, otherNotes, quiet, ranking, select, table, tabs, tile } from "./parts.js";
 import { elsewhere, get, getAll, here, scope } from "./state.js";
 
 const TOOLS = { users, funnel, retention, journey };
@@ -89,7 +89,7 @@ function users(query, dimensions) {
         }),
       ),
     ),
-    h("div.caption", h("p.key", "Each person counts once in the whole range, even across a sign-in")),
+    caveat(data) || h("div.caption", h("p.key", "Each person counts once in the whole range, even across a sign-in")),
     chart({ ...data, name: words(current), value: (row) => row[current], show: format(current, data), whole: true }),
   ];
   const list = (data) => {
@@ -105,18 +105,20 @@ function users(query, dimensions) {
   return [
     h("section.card.overview", { "aria-label": "Users" }, answer(source, summary)),
     !source.error && card("Breakdown", select("by", "Breakdown", dimensions, undefined, by), answer(source, list)),
-    notes(source.data?.notes ?? []),
+    notes(otherNotes(source.data)),
   ];
 }
 
 function retention(query) {
   const sizes = { day: "Days", week: "Weeks" };
   const source = query("retention", { every: chosen("cohorts", sizes) });
-  return [card("Retention", tabs("cohorts", sizes), answer(source, cohorts)), notes(source.data?.notes ?? [])];
+  const show = (data) => [cohorts(data), caveat(data)];
+  return [card("Retention", tabs("cohorts", sizes), answer(source, show)), notes(otherNotes(source.data))];
 }
 
-function cohorts({ cohorts, every }) {
-  if (!cohorts.length) return quiet("Nobody came for the first time in this period.");
+function cohorts({ cohorts, every, cookieless_note }) {
+  const nobody = cookieless_note ? "Nobody who can be followed" : "Nobody";
+  if (!cohorts.length) return quiet(`${nobody} came for the first time in this period.`);
   const later = cohorts.map((cohort) => cohort.periods.slice(1));
   const width = Math.max(...later.map((periods) => periods.length));
   const best = Math.max(...later.flat().map((period) => period.rate)) || 1;

@@ -2,7 +2,7 @@
 import { ask } from "./api.js";
 import { h } from "./dom.js";
 import { count, duration, exact, percent } from "./format.js";
-import { answer, card, form, notes, quiet, ranking, select } from "./parts.js";
+import { answer, card, caveat, form, notes, otherNotes, quiet, ranking, select } from "./parts.js";
 import { get, getAll, here, scope } from "./state.js";
 
 const WINDOWS = Object.entries({
@@ -32,7 +32,7 @@ export function funnel(query, dimensions) {
   return [
     card("Funnel", options, editor(steps), source ? answer(source, bars) : hint),
     source.data?.breakdown && card("Breakdown", null, answer(source, breakdown)),
-    notes(source.data?.notes ?? []),
+    notes(otherNotes(source.data)),
   ];
 }
 
@@ -80,7 +80,8 @@ function editor(steps) {
   ];
 }
 
-function bars({ steps }) {
+function bars(data) {
+  const { steps } = data;
   const bar = (step, at) =>
     h(
       "li",
@@ -90,7 +91,7 @@ function bars({ steps }) {
         step.users > 0 &&
         h("small", `${percent(step.step_rate)} of the step before, a median of ${duration(step.median_seconds)} later`),
     );
-  return h("ol.funnel", steps.map(bar));
+  return [h("ol.funnel", steps.map(bar)), caveat(data)];
 }
 
 function breakdown(data) {

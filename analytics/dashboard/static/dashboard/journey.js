@@ -2,7 +2,7 @@
 import { ask } from "./api.js";
 import { h } from "./dom.js";
 import { duration, exact, label, plural, time } from "./format.js";
-import { answer, card, form, notes, quiet } from "./parts.js";
+import { answer, card, caveat, form, notes, otherNotes, quiet } from "./parts.js";
 import { get, here } from "./state.js";
 
 export function journey(query) {
@@ -19,9 +19,11 @@ export function journey(query) {
     }),
     h("button", "Show"),
   );
-  const show = ({ sessions }) =>
-    sessions.length ? sessions.map(session) : quiet("The archive has no events of this user in this period.");
-  return [card("Journey", search, source ? answer(source, show) : suggestions()), notes(source.data?.notes ?? [])];
+  const show = (data) => [
+    caveat(data),
+    data.sessions.length ? data.sessions.map(session) : quiet("The archive has no events of this user in this period."),
+  ];
+  return [card("Journey", search, source ? answer(source, show) : suggestions()), notes(otherNotes(source.data))];
 }
 
 /** They come from Kafka. Without it, an id can still be typed. */

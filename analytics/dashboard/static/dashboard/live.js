@@ -3,7 +3,7 @@ import { ask } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { count, duration, figure, money, percent, plural, ratio, time, words } from "./format.js";
-import { answer, banner, card, chosen, notes, ranking, tabs, tile } from "./parts.js";
+import { answer, banner, card, caveat, chosen, notes, otherNotes, ranking, tabs, tile } from "./parts.js";
 import { elsewhere, get, here, scope } from "./state.js";
 
 const counted = (name, field) => ({ name, value: (row) => row[field], show: count, whole: true });
@@ -55,7 +55,7 @@ export function live({ config, known, toolbar }) {
       "div.grid",
       Object.entries(cards).map(([name, dimensions]) => breakdown(name, dimensions, data)),
     ),
-    data && notes([...data.notes, `Times are in ${data.timezone}.`, leftOut(data.totals)]),
+    data && notes([...otherNotes(data), `Times are in ${data.timezone}.`, leftOut(data.totals)]),
   ];
 }
 
@@ -80,6 +80,7 @@ function summary(data) {
   const grains = Object.fromEntries(data.grains.map((grain) => [grain, words(grain)]));
   return [
     h("div.tiles", tiles),
+    caveat(data),
     h(
       "div.caption",
       h("p.key", previous ? `Against ${span(previous)}` : "No earlier period to compare with"),
@@ -166,8 +167,9 @@ function refused() {
   return latest && banner({ title: "The collector has refused a request", detail: latest.last });
 }
 
-function welcome({ snippet }, problem) {
+function welcome({ snippets }, problem) {
   const copy = async ({ target }) => {
+    const snippet = target.previousSibling.textContent;
     getSelection().selectAllChildren(target.previousSibling);
     // Without HTTPS there is no clipboard, and the selection has to do.
     await navigator.clipboard?.writeText(snippet).then(
@@ -180,7 +182,10 @@ function welcome({ snippet }, problem) {
     { key: "welcome" },
     !problem && h("p.pulse.on", "Waiting for the first event"),
     h("h2", "Add this to your site's pages"),
-    h("div.snippet", h("code", snippet), h("button", { onclick: copy }, "Copy")),
+    snippets.map(({ sites, snippet }) => [
+      snippets.length > 1 && h("p.key", `For ${sites.join(", ")}`),
+      h("div.snippet", h("code", snippet), h("button", { onclick: copy }, "Copy")),
+    ]),
     h(
       "p",
       "This page fills in by itself. ",

@@ -16,6 +16,10 @@ export const notes = (list) =>
     list.map((note) => h("p", marked(note))),
   );
 
+/** What cookieless visitors mean for a figure stands at that figure, and so not among the other notes. */
+export const caveat = (data) => data.cookieless_note && h("p.key.caveat", data.cookieless_note);
+export const otherNotes = (data) => data?.notes.filter((note) => note !== data.cookieless_note) ?? [];
+
 /** What makes the rest of a page doubtful. */
 export const banner = ({ title, detail }) =>
   h(
