@@ -86,7 +86,7 @@ class Rules:
         record = {**DEFAULTS, **defaults, **self.check(given)}
         if type(properties := record.get("properties")) is dict:
             record["properties"] = values.properties_text(properties)
-        return self.redactor.record(record) if self.redactor else record
+        return record if self.redactor is None else self.redactor.record(record)
 
     def record(self, given: Fields, defaults: Fields) -> Fields:
         """The whole event, if it is not too large to send."""

@@ -21,6 +21,7 @@ from . import (
     personal,
     plan,
     queries,
+    redact,
     replay,
     running,
     servers,
@@ -35,7 +36,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (running, bridge, servers, events, numbers, queries, replay, personal, setup):
+for commands in (running, bridge, servers, events, numbers, queries, replay, personal, redact, setup):
     app.add_typer(commands.app)
 for commands in (kafka, topics, groups, offsets, dlq, plan):
     app.add_typer(commands.app, name=commands.__name__.rpartition(".")[2])

@@ -21,7 +21,7 @@ _QUANTITIES = ("timestamp", "received_at", "revenue")
 _OWN = ("source", "version", "site", "origin", "user_agent", "country", "currency")
 REDACTED = tuple(name for name in FIELDS if name not in (*_IDS, *_QUANTITIES, *_OWN))
 
-_LAYERS = 4
+LAYERS = 4
 _ROUNDS = 4
 _MOST_MATCHES = 1000  # Each search may read to the end of the text.
 _MARKS = re.compile(re.escape(MARK))
@@ -38,9 +38,11 @@ class Redactor:
         own = [pattern for pattern in patterns if pattern != EMAIL]
         self._patterns = list(map(compiled, own))
         signs = [SIGN] * self._has_email + list(map(unanchored, own))
+        self.plain_signs = any_of(signs)
+        """A pattern that is in some layer of any text which may change."""
         self.signs = any_of([*signs, ESCAPE_START, r"\+"] if own else signs)
         """A pattern that is in any text which may change, and in any JSON or Avro that holds such a text."""
-        self._may_change, self._may_match = _searcher(self.signs), _searcher(any_of(signs))
+        self._may_change, self._may_match = _searcher(self.signs), _searcher(self.plain_signs)
 
     def __bool__(self) -> bool:
         return bool(self.signs)
@@ -107,7 +109,7 @@ class Redactor:
         if not self._may_change(_encoded(text)):
             return []
         layers = [text]
-        while len(layers) <= _LAYERS and (inner := unescaped(layers[-1])) != layers[-1]:
+        while len(layers) <= LAYERS and (inner := unescaped(layers[-1])) != layers[-1]:
             layers.append(inner)
         addresses = list(emails(layers[-1])) if self._has_email else []
         spans = list(self._matches(layers.pop()))

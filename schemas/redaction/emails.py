@@ -11,6 +11,7 @@ SIGN = r"@|%(?:25)*(?:40|3[0-9])|(?:u00|x0*|X0*)40|(?:#|%(?:25)*23|u0023)0*64|co
 # Python's \w leaves out the marks that Indian scripts, Thai and decomposed accents are written with.
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0ecd\u102b-\u103e\u3099\u309a"
 _LOCAL_BACKWARDS = re.compile(rf"(?![+'])[\w{_MARKS}.+'-]*[\w{_MARKS}]")
+_AUTHORITY_BACKWARDS = re.compile(r"[\w.:+-]*+//:s?ptth")
 _LABEL = rf"(?:[^\W_]|[{_MARKS}-]){{1,63}}+"
 _DOMAIN = re.compile(rf"@({_LABEL}(?:\.{_LABEL}){{1,20}})")
 _TOP_LEVEL = re.compile(rf"(?i:xn--[a-z0-9-]+)|[A-Za-z]{{2,}}|(?:[^\W\d\x00-\x7f]|[{_MARKS}]){{2,}}")
@@ -27,9 +28,10 @@ def emails(text: str) -> Iterator[Span]:
     done = 0
     for domain in _DOMAIN.finditer(text):
         at = domain.start()
-        local = _LOCAL_BACKWARDS.match(text[max(at - _LONGEST_LOCAL, done) : at][::-1])
-        if local and (length := _host_length(domain[1])):
-            yield at - local.end(), (done := at + 1 + length)
+        before = text[max(at - _LONGEST_LOCAL, done) : at][::-1]
+        if (local := _LOCAL_BACKWARDS.match(before)) and (length := _host_length(domain[1])):
+            # In https://ann@shop.example/ the host is the page's own, and is counted.
+            yield at - local.end(), (done := at if _AUTHORITY_BACKWARDS.match(before) else at + 1 + length)
 
 
 def without_words(text: str, span: Span) -> Span:

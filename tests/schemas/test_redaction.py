@@ -37,6 +37,7 @@ def marked(text):
         "«jörg@müller.de» «иван@почта.рф» «用户@例子.中国» «राम@डाटामेल.भारत» «jo\u0308rg@shop.example»获取",
         "«j%C3%B6rg%40m%C3%BCller.de» «j%F6rg%40shop.example» «a%u0040b.org» «%61%25%34%30b.org»",
         "/invoices/«ann@shop.example».pdf /«ann@shop.example»-2026.csv /«ann@shop.example»_3",
+        "https://«ann»@shop.example/a http://u:«word»@shop.example https://shop.example,«ann@shop.example»",
         "/img/logo@2x.png logo@2x.a1.min.webp icon@1.5x.PNG hero%402x-dark.jpg logo@dark.svg",
         "/@handle /@ann.bsky.social /%40handle @ann.example follow+me+%40shop.example /maps/@52.52,13.40,14z",
         "pkg@1.2.3 /@scope/pkg@1.2.3-beta.rc/index.js vue@3.x.min.js pkg@latest pkg@v2.0.final ann@localhost 5 @ 3.50",
