@@ -89,7 +89,7 @@ class Worker:
         self._marks: dict[int, int] = {}
         self._leaders: dict[int, int] = {}  # Each partition's leader epoch when its mark was last checked.
         self._uncommitted = Uncommitted(time.monotonic())
-        self._published = set[Hashable]()  # Where the dead letters since the last commit were read.
+        self._published: dict[Hashable, str] = {}  # The reasons of the dead letters since the last commit, by position.
         self._lag = Lag(source, projection.group)
         self._reviewed = self._had_room = 0.0
         self._polled_at = time.monotonic()
@@ -229,12 +229,14 @@ class Worker:
         with instruments.COMMIT_SECONDS.labels(group).time():
             self._apply(events, moves)
         self._marks = marks
-        self._published.clear()
         self._recovered()
         self._lag.stored(uncommitted.ends, uncommitted.last_sent)
         instruments.EVENTS.labels(group).inc(len(events))
         if uncommitted.first_sent:
             instruments.DELAY_SECONDS.labels(group).observe(max(now_ms() - uncommitted.first_sent, 0) / SECOND)
+        for reason in self._published.values():
+            instruments.DEAD_LETTERS.labels(group, reason).inc()
+        self._published.clear()
         if self._until:
             self._reviewed = 0
 
@@ -245,9 +247,7 @@ class Worker:
             return
         group, topic = self._projection.group, self._settings.dead_letter_topic
         dead_letters.publish(self._settings, group, self._topic.name, self._epoch, new)
-        self._published.update(by_place)
-        for letter in new:
-            instruments.DEAD_LETTERS.labels(group, letter.error.reason).inc()
+        self._published.update((place, letter.error.reason) for place, letter in by_place.items())
         log.warning("%d unreadable record(s) went to %s, such as: %s", len(new), topic, new[0].error)
 
     def _apply(self, events: pl.DataFrame, moves: Sequence[Move]) -> None:
