@@ -33,7 +33,6 @@ from ...consumers.archive.table import Archive
 from ...consumers.erasure.filter import Erased
 from ...consumers.metrics.counting_projection import CountingProjection
 from ...consumers.metrics.definition import Definition, replay_command
-from ...consumers.metrics.minutes import drop_expired
 from ...consumers.metrics.outdated import counting_groups
 from ...consumers.metrics.projection import MetricsProjection
 from ...consumers.runtime.groups import Groups
@@ -48,6 +47,7 @@ from ...consumers.store.generations import (
     earlier_freezes,
     freeze_generation,
     read_generation,
+    redefine,
 )
 from ...consumers.store.groups import begin_group, lock_group, read_groups, update_group
 from ...consumers.store.inbox import make_homes, read_versions
@@ -167,7 +167,10 @@ class Recount:
             update_group(connection, self._group, previous=None, building=copy.id, held_until=0)
         self._progress(f"Copying {self._name}", 0, None)
         with self._store.snapshot(long=True) as snapshot:
+            copy = copy._replace(definition=read_generation(snapshot, served).definition)  # Minutes may have expired.
             self._splicer(copy).copy(snapshot, served)
+        with self._transaction(copy) as connection:
+            redefine(connection, copy.id, copy.definition)
         self._projection(self._store, copy.id).apply_inbox()
         return copy
 
@@ -230,7 +233,6 @@ class Recount:
 
     def _serve(self, copy: Generation) -> None:
         with self._transaction(copy) as connection:
-            drop_expired(connection, copy.id)  # Workers may have expired minutes that had yet to be copied.
             group = lock_group(connection, self._group)
             is_served = read_positions(connection, group.generation) == read_positions(connection, copy.id)
             if is_served:

@@ -73,7 +73,7 @@ class CountingProjection(StoredProjection):
         with self._store.snapshot() as connection:
             generation = self._look(connection, read_groups(connection)[self.group])
             if generation != self._generation:
-                is_replayed = generation.id != self._generation.id
+                is_replayed = not generation.is_copy_of(self._generation)
                 self._follow(generation)
                 if is_replayed:
                     self._is_outdated = self._definition.code != self.code

@@ -20,15 +20,11 @@ def first_kept(definition: Definition, settings: Settings, now: int) -> int:
 def expire_minutes(connection: sa.Connection, settings: Settings, name: str, now: int) -> None:
     """Of all the group's generations. A worker that counted by the earlier definition has a conflict at its commit."""
     group = lock_group(connection, name)
-    for generation in filter(None, (group.generation, group.previous, group.building)):
+    served, building = (read_generation(connection, n) for n in (group.generation, group.building or group.generation))
+    # A recount's copy is changed by the recount alone, and loses its old minutes once it is served.
+    for generation in filter(None, (served.id, group.previous, None if building.is_copy_of(served) else building.id)):
         definition = Definition.stored(read_generation(connection, generation))
         if definition.window.minutes and (hour := first_kept(definition, settings, now)) > definition.minutes_from:
+            drop_minutes(connection, generation, hour)
+            drop_hours(connection, generation, seen_users("minute"), hour // HOUR)
             redefine(connection, generation, definition.model_copy(update={"minutes_from": hour}).model_dump_json())
-            drop_expired(connection, generation)
-
-
-def drop_expired(connection: sa.Connection, generation: int) -> None:
-    """The minutes that its definition says are gone. No worker may commit meanwhile."""
-    if hour := Definition.stored(read_generation(connection, generation)).minutes_from:
-        drop_minutes(connection, generation, hour)
-        drop_hours(connection, generation, seen_users("minute"), hour // HOUR)

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from clickstream.admin import work_app
 from clickstream.admin.groups import set_paused
-from clickstream.admin.replay import catch_up_archive, not_recountable, recount, replay, revert
+from clickstream.admin.replay import catch_up_archive, not_recountable, prune, recount, replay, revert
 from clickstream.admin.replay.prune import _freeze
 from clickstream.admin.replay.recount import Recount
 from clickstream.admin.replay.switch import Filler
@@ -331,3 +331,17 @@ def test_under_traffic_after_a_kill_and_beside_an_unfinished_replay(settings, sp
     assert not list((settings.data_dir / "queries").glob("recount-*"))
     catch_up_archive(settings, GO_ON)
     assert verify(settings)["ok"]
+
+
+def test_a_replay_from_a_day_keeps_the_offsets_at_which_earlier_days_froze(settings):
+    first = now_ms() // DAY * DAY - 4 * DAY
+    log = busy_days(3, first) + person(first + 12 * HOUR)
+    late = [event | {"event_id": "late"} for event in log[10:11]]
+    send(settings, log)
+    prune(settings, from_ms(first + DAY), GO_ON)
+    send(settings, late)
+    replay(settings, GO_ON, start=from_ms(first + 2 * DAY))
+    catch_up_archive(settings, GO_ON)
+    log, hours = take_out(settings, log)
+    recount(settings, hours, GO_ON)
+    assert stored_counters(settings) == expected([log, late, []], [first + DAY, first + 2 * DAY], settings)
