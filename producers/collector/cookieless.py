@@ -4,6 +4,7 @@ import hashlib
 import ipaddress
 import logging
 import time
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
@@ -29,6 +30,7 @@ _WARNINGS = {
     "one. The proxy must send X-Forwarded-For, and be in collector.trusted_proxies",
 }
 _LOG_SECONDS = 600
+_REMEMBERED = 100_000
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _FORWARDING = (b"x-forwarded-for", b"x-real-ip", b"forwarded")
 
@@ -59,6 +61,7 @@ class Cookieless:
     def __init__(self, salts: Salts, countries: Countries, rules: Rules) -> None:
         self.salts, self._countries, self._rules = salts, countries, rules
         self._logs_at: dict[tuple[str, str], float] = {}
+        self._recent: OrderedDict[int, str] = OrderedDict()
 
     def client(self, peer: str, headers: Mapping[bytes, bytes], user_agent: str, is_browser: bool) -> Client:
         network = network_of(address := self._countries.client_address(peer, headers))
@@ -95,7 +98,7 @@ class Cookieless:
         day, salt = self.salts.of(wanted)
         # The script repeats the id that it was told, so that a retry is a copy from any address and on any day.
         if (told := day_in(given)) and str(wanted) <= told <= str(day):
-            draft["anonymous_id"] = given
+            draft["anonymous_id"] = self._as_before(draft, source, client, given)
             return ["proxy_address"] if client.is_proxy and client.is_browser else []
         warnings = ["own_anonymous_id"] if given and not told and given != f"anonymous-{draft.get('event_id')}" else []
         agent = draft.get("user_agent")
@@ -105,11 +108,22 @@ class Cookieless:
             network, agent = client.network, client.user_agent
             warnings += ["proxy_address"] * client.is_proxy
         if network:
-            draft["anonymous_id"] = _hashed(day, salt, source, network, str(agent))
+            draft["anonymous_id"] = self._as_before(
+                draft, source, client, _hashed(day, salt, source, network, str(agent))
+            )
             return warnings
         if not user:
             draft.setdefault("fault", _NO_ADDRESS)
         return []
+
+    def _as_before(self, draft: Draft, source: Source, client: Client, visitor: str) -> str:
+        """Other trackers repeat no id, so only memory can tell that an event from a new address is a retry."""
+        if not (draft.get("event_id") and draft.get("timestamp")):
+            return visitor
+        key = hash(repr((source.fields["site"], client.user_agent, draft["event_id"], draft["timestamp"])))
+        if len(self._recent) > _REMEMBERED:
+            self._recent.popitem(last=False)
+        return self._recent.setdefault(key, visitor)
 
     def _note(self, source: Source, code: str) -> None:
         instruments.COOKIELESS_WARNINGS.labels(code).inc()

@@ -4,6 +4,8 @@ Kafka's is the one that counts. A machine's processes share a copy in files, whi
 """
 
 import logging
+import math
+import re
 import secrets
 import threading
 import time
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _GRACE = HOUR
 """For events from before midnight that come, or come again, after it."""
-_TURN_SECONDS, _RECHECK_SECONDS, _START_SECONDS = 1, 300, 15
+_TURN_SECONDS, _RETRY_SECONDS, _RECHECK_SECONDS, _START_SECONDS = 1, 5, 300, 15
 _UNSHARED = "The salts cannot be agreed on, so other machines may count a visitor again"
 _UNSTORED = "The salts cannot be kept on disk, so a restart without Kafka counts visitors again"
 
@@ -69,20 +71,23 @@ class Salts:
             self._renew(self._agreed)
 
     def _tend_until_stopped(self) -> None:
-        asks_at = 0.0
+        asked_at = -math.inf
         while True:
             try:
-                salts = self._renew()
-                if time.monotonic() >= asks_at or any(self._agreed.get(day) != salts[day].value for day in salts):
-                    asks_at = time.monotonic() + _RECHECK_SECONDS  # The topic may have been lost.
+                self._renew()
+                # Salts that are agreed are asked for too, as the topic may have been lost.
+                if time.monotonic() - asked_at >= (_RETRY_SECONDS if self._unshared() else _RECHECK_SECONDS):
+                    asked_at = time.monotonic()
                     self.share()
             except Exception:  # Or no salt would be destroyed any more.
                 log.exception("The salts could not be renewed.")
-            shared = [day for day, salt in self._salts.items() if self._agreed.get(day) == salt.value]
-            instruments.SALTS_UNSHARED.set(len(self._salts) - len(shared))
+            instruments.SALTS_UNSHARED.set(self._unshared())
             self._has_tried.set()
             if self._stop.wait(_TURN_SECONDS):
                 return
+
+    def _unshared(self) -> int:
+        return sum(self._agreed.get(day) != salt.value for day, salt in self._salts.items())
 
     def _renew(self, agreed: Mapping[date, bytes] = {}, now: int | None = None) -> dict[date, Salt]:
         """Destroy those that have expired, and make those that are missing."""
@@ -117,8 +122,8 @@ class Salts:
         return to_ms(datetime.combine(day + timedelta(days=1), datetime.min.time()), self._zone) + _GRACE
 
     def _report(self, consequence: str, error: Exception | None) -> None:
-        """Once for each cause."""
-        cause = error and " ".join(str(error).splitlines())
-        if self._problems.get(consequence) != cause and cause:
-            log.warning("%s. %s", consequence, cause)
+        """Once for each cause, whose timings and ports may differ."""
+        cause = re.sub(r"\d+", "", str(error)) if error else None
+        if cause and self._problems.get(consequence) != cause:
+            log.warning("%s. %s", consequence, " ".join(str(error).splitlines()))
         self._problems[consequence] = cause

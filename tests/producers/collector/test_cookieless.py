@@ -7,7 +7,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from clickstream.analytics import stats
-from clickstream.producers.collector.cookieless import network_of
+from clickstream.common.times import MINUTE, to_ms
+from clickstream.producers.collector.cookieless import Client, Cookieless, network_of
+from clickstream.producers.collector.countries import Countries
+from clickstream.producers.collector.salts import Salts
+from clickstream.producers.collector.sources import Sources
+from clickstream.schemas.rules import Rules
 from support import ROOT, wait_for
 from support.browsers import HIDE, types
 from support.collector import metric, post, request, start_collector, stored_events
@@ -69,6 +74,27 @@ def use_tag(site, collector, key=KEY):
 def test_a_network_has_many_spellings(one, same, other):
     assert network_of(one) == network_of(same) != network_of(other)
     assert [network_of(nobody) for nobody in ("0.0.0.0", "::", "unknown", "", 7, None)] == [None] * 6
+
+
+def test_a_retry_keeps_its_visitor_over_midnight_or_from_a_new_address(offline):
+    settings = offline.replace(timezone="Europe/Berlin", collector={"sources": SOURCES})
+    midnight, source = to_ms(datetime(2026, 3, 29), settings.zone), Sources(settings.collector, 1).find(KEY)
+
+    def process(now):
+        identify = Cookieless(Salts(settings, lambda: now), Countries(settings.collector), Rules()).identify
+
+        def visitor(event_id, timestamp, address=ADDRESS):
+            draft = {"event_id": event_id, "timestamp": timestamp, "is_direct": True}
+            assert not list(identify([draft], [source], Client(network_of(address), FIREFOX, True, False), now))
+            return draft["anonymous_id"]
+
+        return visitor
+
+    before, after = process(midnight - MINUTE), process(midnight + 59 * MINUTE)
+    visitor = before("e1", midnight - MINUTE)
+    assert before("e1", midnight - MINUTE, OTHER) == visitor != before("e2", midnight - MINUTE, OTHER)
+    assert after("e3", midnight)[-20:] != visitor[-20:]
+    assert after("e1", midnight - MINUTE) == visitor
 
 
 def test_who_is_one_visitor(collector, settings):
@@ -167,12 +193,14 @@ def test_a_proxy_that_is_not_trusted_is_named(spawn, cookieless):
     assert codes(request(collector, "POST", f"/v1/events?key={KEY}", {}).body) == []
 
 
-def test_the_browser_stores_nothing_and_a_retry_from_elsewhere_counts_once(page, site, collector, cookieless):
+def test_the_browser_stores_nothing_and_a_retry_from_elsewhere_counts_once(page, site, collector, cookieless, spawn):
     address, losses = [ADDRESS], [True]
 
     def through_a_proxy(route):
         headers = route.request.headers | {"x-forwarded-for": address[0], "user-agent": FIREFOX}
-        reply = route.fetch(headers=headers)
+        reply = route.fetch(
+            url=route.request.url.replace(collector.url, (collector if losses else second).url), headers=headers
+        )
         if "purchase" in route.request.post_data and losses and losses.pop():
             address[0] = OTHER  # The phone has left its Wi-Fi, and the answer is lost.
             return route.abort()
@@ -182,6 +210,7 @@ def test_the_browser_stores_nothing_and_a_retry_from_elsewhere_counts_once(page,
         wait_for(lambda: page.wait_for_timeout(50) or len(stored_events(cookieless)) >= count)
 
     use_tag(site, collector)
+    second = start_collector(spawn, cookieless)  # It has no memory of the first attempt.
     page.route("**/v1/events*", through_a_proxy)
     page.goto(site.url("/?utm_source=letter"))
     wait_until_stored(1)
