@@ -27,6 +27,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from clickstream.admin import erase_users
 from clickstream.admin.local import LocalKafka
 from clickstream.admin.local.broker import is_free
 from clickstream.admin.topics.changes import apply_topics
@@ -113,6 +114,7 @@ def resource(settings, role):
     return {
         "events": ("topic", settings.topic.name),
         "dead letters": ("topic", settings.dead_letter_topic),
+        "erasures": ("topic", f"{settings.topic.name}.erasures"),
         "group": ("group", settings.group("metrics")),
     }[role]
 
@@ -164,6 +166,18 @@ def test_the_whole_job_runs_over_tls_and_scram_with_the_least_acls(operator, all
     assert totals["events"] + totals["duplicates"] + totals["bot_events"] == 300
     assert [record.value() for record in read_topic(operator, operator.dead_letter_topic)] == [b"not an event"]
     assert not any(PASSWORD in done.stdout + done.stderr for done in said)
+
+
+def test_after_the_first_erasure_readers_need_its_topic_too(operator, allowed):
+    apply_topics(operator)
+    drain(worker := allowed(WORKER).replace(topic={"manage": False}))
+    produce(operator)
+    erase_users(operator, ["user-1"], execute=True)
+    for command in (("work", "metrics", "--drain"), ("tail", "--drain")):
+        assert f"needs Read on topic '{operator.topic.name}.erasures'" in cli(worker, *command, status=1).stderr
+    produce(operator)
+    drain(allowed([*WORKER, ("Read", "erasures")]))
+    assert stats(operator)["totals"]["events"] == 1
 
 
 def test_each_way_of_failing_to_connect_is_named_and_no_password_is_printed(broker, allowed, tmp_path):
