@@ -18,7 +18,7 @@ from ...common.times import HOUR, SECOND, now_ms
 from ...consumers.app.app import App
 from ...consumers.archive.purging import purge
 from ...consumers.archive.rewriting import Selection, Touched, rewrite
-from ...consumers.archive.table import ERASURES, Archive
+from ...consumers.archive.table import Archive
 from ...consumers.erasure import archive as in_archive
 from ...consumers.erasure import store as in_store
 from ...consumers.erasure.entries import Erasure
@@ -104,7 +104,7 @@ def finish_archive(settings: Settings, erased: Erased, stop: threading.Event) ->
 
 @contextmanager
 def alone(settings: Settings, store: Store, stop: threading.Event) -> Iterator[None]:
-    """One process at a time erases. The lease of one that dies lapses."""
+    """One process at a time erases or redacts. The lease of one that dies lapses."""
     name, owner, ended = settings.group("(erasing)"), str(uuid.uuid4()), threading.Event()
 
     def claim() -> bool:
@@ -117,10 +117,10 @@ def alone(settings: Settings, store: Store, stop: threading.Event) -> Iterator[N
                 claim()
 
     if not claim():
-        log.info("Waiting for another erasure to end")
+        log.info("Waiting for another erase or redact to end")
         while not claim():
             if stop.wait(0.5):
-                raise ClickstreamError("Interrupted, while another erasure was under way.")
+                raise ClickstreamError("Interrupted, while another erase or redact was under way.")
     (keeper := threading.Thread(target=keep, name="erasing", daemon=True)).start()
     try:
         yield
@@ -189,4 +189,4 @@ def _drop_rows(
 def _drop_files(settings: Settings, erased: Erased) -> list[str]:
     others = purge(settings).others
     in_archive.note_done(Archive(settings), len(erased))
-    return [name for name in others if not name.startswith(f"{ERASURES}/")]
+    return others

@@ -9,7 +9,6 @@ import sqlalchemy as sa
 from ...common.database import Database, lock
 from ...common.settings import Settings
 from ...producers import outbox
-from ...producers.collector import refusals
 from ..runtime.positions import Conflict
 from ..runtime.projection import Projection
 from ..store import Store
@@ -24,6 +23,8 @@ FILES = "(files)"
 
 _COUNT = sa.select(sa.func.count()).select_from(erasures)
 _CHUNK = 2000
+# Importing the collector's own table would give every worker the collector's metrics.
+_REFUSALS = sa.table("clickstream_refusals_v1", sa.column("topic"), sa.column("last"))
 
 
 class StoredProjection(Projection):
@@ -141,8 +142,8 @@ def clear_outbox(database: Database, erased: Erased) -> None:
 def _forget_remarks(settings: Settings, connection: sa.Connection) -> None:
     """Free text, which may quote anyone."""
     connection.execute(groups.update().where(groups.c.trouble.is_not(None)).values(trouble=None))
-    if sa.inspect(connection).has_table(refusals.table.name):
-        ours = refusals.table.update().where(refusals.table.c.topic == settings.topic.name)
+    if sa.inspect(connection).has_table(_REFUSALS.name):
+        ours = _REFUSALS.update().where(_REFUSALS.c.topic == settings.topic.name)
         connection.execute(ours.values(last="Its description was removed by an erasure."))
 
 
