@@ -8,13 +8,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from harness import HERE, check, cluster, variables
+from harness import HERE, check, cluster, target, variables
+from tracking_plan import write_plan
 
 from clickstream.admin import apply_topics
 from clickstream.admin.local.broker import is_free
@@ -82,16 +83,44 @@ def connections(batch: int) -> int:
     return 256 if batch == 1 else 32
 
 
+def with_checks(settings: Settings, batch: int, seconds: int) -> None:
+    """Against a collector with neither, in short turns, so that a busy machine slows all alike."""
+    bodies = map(json.loads, Path(f"{batch}.jsonl").read_text().splitlines())
+    events = (event for body in bodies for event in (body if batch > 1 else [body]))
+    plan = Path(write_plan("plan", "block", ((event["event_type"], event["properties"]) for event in events)))
+    Path("neither.toml").touch()
+    Path("both.toml").write_text(f'redact = ["email"]\n{plan.read_text()}')
+    files = {"neither": "neither.toml", "a plan": plan, "a plan and redact": "both.toml"}
+    with ExitStack() as stack:
+        command = "-m", "clickstream.admin.cli", "--config"
+        servers = [
+            stack.enter_context(server(settings, *command, file, "collect", "--port")) for file in files.values()
+        ]
+        before = sum(end_offsets(settings).values())
+        turns = [[load(*running, batch, 2) for running in servers] for _ in range(seconds // 2 + 1)]
+        sent = sum(each.requests for turn in turns for each in turn) * batch
+        check(sum(end_offsets(settings).values()) - before >= sent, True)  # None was blocked.
+    rates = [sum(each.requests for each in its) / sum(each.cpu for each in its) for its in zip(*turns[1:], strict=True)]
+    for at, name in list(enumerate(files))[1:]:
+        share = rates[at] / rates[0]
+        target(f"Batches of {batch} with {name}, speed against neither", share, at_least=(0.83, 0.67)[at - 1])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=10)
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--only-checks", action="store_true", help="Only the cost of a tracking plan and redact.")
+    options = parser.parse_args()
+    seconds = options.seconds
     if not shutil.which("wrk"):
         sys.exit("This benchmark needs wrk.")
     with cluster() as settings:
         apply_topics(settings)
         for batch in (100, 1):
             write_bodies(batch)
+            with_checks(settings, batch, seconds)
+            if options.only_checks:
+                continue
             with server(settings, HERE / "empty_route.py") as running:
                 empty = load(*running, batch, seconds // 2)
             with server(settings, "-m", "clickstream.admin.cli", "collect", "--port") as running:
