@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -17,11 +18,11 @@ from clickstream.schemas.registry.client import open_registry
 from support import ROOT, require
 from support.pipeline import cli, environment, read_topic
 from support.plans import write_plan
-from support.registry import Gateway, apicurio
 
 PROJECT = tomllib.loads((ROOT / "client/pyproject.toml").read_text())["project"]
 # What a service may be held to, and the whole cannot be installed beside.
-OLD = ["sqlalchemy<2.1", "pydantic<2.14", "numpy<2", "pyarrow<27"]
+OLD = list(map(Requirement, ["sqlalchemy<2.1", "pydantic<2.14", "numpy<2", "pyarrow<27"]))
+SITE = "venv/lib/*/site-packages"
 IMPORT_ALL = """
 import importlib, importlib.metadata, json
 failed = {}
@@ -125,7 +126,7 @@ def test_the_docs_install_is_light_sends_and_names_the_extras(settings):
     assert "./client[registry]" in subprocess.run([python, "-c", script], env=env, capture_output=True).stderr.decode()
 
 
-def test_it_works_at_its_lowest_bounds_beside_old_libraries(wheel, settings, tmp_path, monkeypatch):
+def test_it_works_at_its_lowest_bounds_beside_old_libraries(wheel, settings, gateway):
     def serve(settings):
         Path("shop.db").unlink(missing_ok=True)
         run(python, ROOT / "tests/support/service.py", env=environment(settings))
@@ -137,7 +138,11 @@ def test_it_works_at_its_lowest_bounds_beside_old_libraries(wheel, settings, tmp
     python, extras = new_environment(), PROJECT["optional-dependencies"]
     pins = lowest(PROJECT["dependencies"] + extras["outbox"])
     pip(python, "install", "--no-compile", f"{wheel}[outbox]", *pins, "pytest")
-    pip(python, "install", "--dry-run", f"{wheel}[outbox]", *OLD)
+    installed = {each.name.lower(): each.version for each in distributions(path=list(map(str, Path().glob(SITE))))}
+    assert {each.name: installed[each.name] in each.specifier for each in OLD if each.name in installed} == {
+        "sqlalchemy": True,
+        "pydantic": True,
+    }
     tests = [ROOT / "tests/producers/test_testing.py", ROOT / "tests/schemas/test_event.py"]
     run(python, "-m", "pytest", "--noconftest", "--config-file", "/dev/null", "-p", "no:cacheprovider", *tests)
     assert serve(settings) == {b"\xc3"}
@@ -147,8 +152,6 @@ def test_it_works_at_its_lowest_bounds_beside_old_libraries(wheel, settings, tmp
     write_plan({"signup": {"required": ["method"]}})
     example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tracking-plan.md").read_text(), re.DOTALL)[-1]
     run(python, "-c", example)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with apicurio(tmp_path) as port, Gateway(port) as gateway:
-        framed = settings.replace(topic={"name": f"{settings.topic.name}.framed"}, schema_registry={"url": gateway.url})
-        cli(framed, "topics", "apply")
-        assert serve(framed) == {b"\x00"}
+    framed = settings.replace(topic={"name": f"{settings.topic.name}.framed"}, schema_registry={"url": gateway.url})
+    cli(framed, "topics", "apply")
+    assert serve(framed) == {b"\x00"}
