@@ -3,8 +3,9 @@ import threading
 
 import pytest
 
-from clickstream.admin import erase_users, list_erasures, work_app
+from clickstream.admin import erase_users, list_erasures, work_app, work_metrics
 from clickstream.admin.erase import finishing, run
+from clickstream.admin.erase.again import keeping_erased
 from clickstream.admin.recover import Job, recover
 from clickstream.analytics import export, verify
 from clickstream.common import ClickstreamError
@@ -22,7 +23,7 @@ from clickstream.consumers.runtime.positions import Conflict
 from clickstream.consumers.store import Store
 from support import wait_for
 from support.archive import archived, batch, stored_bytes
-from support.erasing import app, store_bytes
+from support.erasing import app, back_up_archive, back_up_store, store_bytes
 from support.pipeline import apply, drain, drain_archive, events_counted, expire, read_topic, send, send_raw
 
 
@@ -110,6 +111,28 @@ def test_it_resumes_and_counts_again_what_came_between_its_search_and_its_list(s
     assert [each["finished"] for each in list_erasures(settings)] == [False]
     assert erase_users(settings, [], execute=True)["finished"] == 1
     assert events_counted(settings) == 1 and users(settings) == ["bob"] and verify(settings)["ok"]
+
+
+def test_recover_or_a_running_worker_erases_what_was_restored(settings, tmp_path):
+    send(settings, [event("ann"), event("bob")])
+    drain(settings)
+    drain_archive(settings)
+    restore_store, restore_archive = back_up_store(settings, tmp_path), back_up_archive(settings)
+    erase_users(settings, ["ann"], execute=True)
+
+    settings = restore_store(restore_archive(settings))
+    assert [each["part"] for each in recover(Job(settings))["damage"]] == ["store", "archive"]
+    assert recover(Job(settings), execute=True)["ok"]
+    assert events_counted(settings) == 1 and users(settings) == ["bob"]
+
+    assert events_counted(restore_store(settings)) == 2
+    stop = threading.Event()
+    (worker := threading.Thread(target=keeping_erased, args=("metrics", work_metrics, settings, stop))).start()
+    try:
+        wait_for(lambda: events_counted(settings) == 1)
+    finally:
+        stop.set()
+        worker.join()
 
 
 def test_no_commit_that_an_older_list_filtered_succeeds(settings):
