@@ -19,6 +19,8 @@ _EXAMPLES = {
     "ignored_referrers": '["pay.example"]',
     "group_prefix": '"website-clicks"',
     "visitor_key": '"a long random text"',
+    "erasure_key": '"another long random text"',
+    "tracking_plan.path": '"tracking-plan"',
     "kafka.bootstrap_servers": '"kafka-1:9092,kafka-2:9092"',
     "kafka.client": '{ "security.protocol" = "SASL_SSL", "sasl.mechanism" = "SCRAM-SHA-512" }',
     "topic.dead_letters": '"website-clicks.dlq"',

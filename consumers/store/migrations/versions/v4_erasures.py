@@ -8,6 +8,9 @@ down_revision = "3"
 
 
 def upgrade() -> None:
+    # `pg_restore --clean` of an older backup leaves these, and they would say that its people have been erased.
+    for name in ("clickstream_erasures", "clickstream_freezes"):
+        op.drop_table(name, if_exists=True)
     op.create_table(
         "clickstream_erasures",
         sa.Column("at", sa.BigInteger, primary_key=True),
