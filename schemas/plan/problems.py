@@ -58,8 +58,11 @@ class _Found(NamedTuple):
 def explain(validator: Any, properties: dict[str, Any], is_removed: Callable[[str], bool]) -> tuple[str, ...]:
     """Why they are not valid. It is nothing where the pipeline is the cause, by redacting or removing something."""
     excerpt = _Excerpt()
-    errors = validator.iter_errors(excerpt.of(properties, ()))
-    found = [each for each in _found(errors, is_removed) if each.path not in excerpt.cut]
+    errors = list(validator.iter_errors(excerpt.of(properties, ())))
+    unexcused = list(_found(errors, is_removed))
+    if errors and not unexcused:
+        return ()
+    found = [each for each in unexcused if each.path not in excerpt.cut]
     if not found and excerpt.cut:
         return ("properties: do not fit the plan, and are too large or deep to say where",)
     return tuple(islice(dict.fromkeys(f"{each.field or 'properties'}: {each.reason}" for each in found), MAX_PROBLEMS))

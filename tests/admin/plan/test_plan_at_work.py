@@ -77,6 +77,18 @@ def test_each_violation_in_the_topic_is_recorded_once_and_changes_no_number(sett
     assert (rows(settings), stats(settings, by="event_type")) == ([], numbers)
 
 
+def test_erasing_a_person_takes_their_violations_and_leaves_the_others(settings):
+    settings, later = planned(settings), "2026-03-09T09:00:00Z"
+    theirs = event(1, properties={"price": 1, "marker": 1}, userId="bob")
+    send(settings, [theirs, event(2, "1", userId="bob"), event(3, "1"), event(4, "1", timestamp=later)])
+    drain(settings)
+    drain_archive(settings)
+    assert rows(settings) == [("marker: is not in the plan", 1, 0), (TEXT, 3, 0)]
+    cli(settings, "erase", "bob", "--execute")
+    assert rows(settings) == [(TEXT, 2, 0)]
+    assert verify(settings)["ok"]
+
+
 def test_the_collector_blocks_in_each_protocol_and_a_redrive_follows_the_mending(settings, spawn):
     settings = planned(settings, "block")
     collector = start_collector(spawn, settings)

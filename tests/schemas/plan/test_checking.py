@@ -67,6 +67,7 @@ def test_what_a_model_writes_fits_its_own_schema():
         ({"context": {"os": 1}, "contexts": [], "se_ca": "x", "revenue": "9.5", "currency": "EUR"}, []),
         ({"revenue": "9,50 €"}, ["revenue: must be a number"]),
         ({"cart": "[redacted]", "gift": {"sku": "A[redacted]", "quantity": "[redacted]"}}, []),
+        ({"cart": "[redacted]", "items": [{"sku": "A"}] * 500}, []),
         ({"items": "[redacted]"}, ["items: must be an array"]),
     ],
 )
