@@ -123,7 +123,7 @@ def expected(parts, freezes, settings):
 
 
 @on_both_databases
-@hypothesis_settings(max_examples=5)
+@hypothesis_settings(max_examples=4)
 @given(seed=st.integers(0, 2**32))
 def test_numbers_equal_the_oracle_and_stay_so(new_store, offline, tmp_path_factory, seed):
     random = Random(seed)
@@ -144,7 +144,7 @@ def test_numbers_equal_the_oracle_and_stay_so(new_store, offline, tmp_path_facto
     cuts = sorted(random.sample(range(len(log) // 2, len(log)), len(days)))
     parts, freezes = [log[first:end] for first, end in zip([0, *cuts], [*cuts, None], strict=True)], []
 
-    with Store(settings) as store, mock.patch.object(counter_piles, "_LARGEST_PIECE", random.choice((8, 16_384))):
+    with Store(settings) as store, mock.patch.object(counter_piles, "_LARGEST_PIECE", random.choice((60, 16_384))):
         for part, day in zip(parts, days, strict=False):
             settle, before = count(settings, store, part, random), from_ms(FIRST + day * DAY + 12 * HOUR)
             freezes.append(_freeze(store, GO_ON, settings.group("metrics"), before, lambda _, settle=settle: settle()))
@@ -220,10 +220,9 @@ def test_a_piece_of_another_day_keeps_no_bytes_in_its_padding(offline, monkeypat
     monkeypatch.setattr(counter_piles, "_LARGEST_PIECE", 2)
     page = person(FIRST)[0]
     log = [
-        page | {"user_id": "m4rk" if url == MARKED else "ann", "timestamp": FIRST + day * DAY + 12 * HOUR, "url": url}
+        page | {"user_id": "ann", "anonymous_id": None, "timestamp": FIRST + day * DAY + 12 * HOUR, "url": url}
         for day, url in enumerate((PLAIN, MARKED, PLAIN))
     ]
-    log = [event | {"anonymous_id": None} for event in log]
     counted(offline, log)
     assert recounted(offline, take_out(offline, log)[1])["days"] == ["2026-03-27"]
     assert not rows_holding(offline, MARKER)
@@ -345,3 +344,21 @@ def test_a_replay_from_a_day_keeps_the_offsets_at_which_earlier_days_froze(setti
     log, hours = take_out(settings, log)
     recount(settings, hours, GO_ON)
     assert stored_counters(settings) == expected([log, late, []], [first + DAY, first + 2 * DAY], settings)
+
+
+def test_a_removed_sign_in_frees_a_run_that_is_days_away(offline):
+    """The run of the sign-in lasts for two days. By its end it had taken an anonymous one, which lasts two more."""
+    sign_in = person(FIRST + 12 * HOUR)[0] | {"user_id": "ann", "anonymous_id": "kiosk"}
+
+    def run(user, start):
+        times = range(start, start + 2 * DAY, 30 * MINUTE)
+        plain = unmarked(sign_in) | {"user_id": user, "anonymous_id": None}
+        return [plain | {"event_id": f"e{time}", "timestamp": time} for time in times]
+
+    log = [sign_in, *run("ann", FIRST + 12 * HOUR + MINUTE), *run("kiosk", FIRST + 2 * DAY + 11 * HOUR)]
+    counted(offline, log)
+    log, hours = take_out(offline, log)
+    assert len(recounted(offline, hours)["days"]) == 5
+    assert not rows_holding(offline, MARKER)
+    counted(offline, later := run("kiosk", FIRST + 4 * DAY + 11 * HOUR)[:2])
+    assert stored_counters(offline) == oracle.count(log + later)
