@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from ...analytics.queries import views
 from ...analytics.queries.engine import Connection
 from ...common.times import DAY, HOUR, MILLISECOND, bucket_end, bucket_start
 from ...consumers.metrics.definition import Definition
 from ...consumers.state.hours import StateDays
+from ...consumers.tables import views
 
 _HOURS_A_DAY = DAY // HOUR
 

@@ -9,7 +9,6 @@ import polars as pl
 import pyarrow as pa
 from deltalake import DeltaTable
 
-from ...analytics.queries.views import in_ranges
 from ...common.backoff import Backoff
 from ...common.kafka.cluster import Cluster
 from ...common.settings import Settings
@@ -22,6 +21,7 @@ from ...consumers.runtime.positions import Conflict, Move, OffsetRange, Position
 from ...consumers.runtime.projection import Projection
 from ...consumers.runtime.uncommitted import MAX_BYTES
 from ...consumers.store.generations import Freeze, Generation
+from ...consumers.tables.views import in_ranges
 from .history import History
 
 _STEP = 256  # Rows between looks at the size, since each may be as large as an event can be.

@@ -18,7 +18,6 @@ import sqlalchemy as sa
 from deltalake import DeltaTable
 
 from ...analytics.queries.engine import connect
-from ...analytics.queries.views import in_ranges
 from ...analytics.verification.whole_days import first_whole_day
 from ...common.backoff import Backoff
 from ...common.errors import ClickstreamError
@@ -53,6 +52,7 @@ from ...consumers.store.groups import begin_group, lock_group, read_groups, upda
 from ...consumers.store.inbox import make_homes, read_versions
 from ...consumers.store.offsets import ranges_read, read_positions
 from ...consumers.store.splicing import Splicer
+from ...consumers.tables.views import in_ranges
 from .archive_lag import catch_up_archive
 from .extent import Extent, find_extent, in_hours
 from .from_archive import count_epoch

@@ -13,7 +13,7 @@ from ...consumers.archive.table import SCHEMA
 from ...consumers.erasure.entries import ANY_SITE
 from ...consumers.erasure.filter import COLUMNS
 from ...consumers.metrics.definition import Definition
-from ..queries.views import LOG_ORDER
+from ...consumers.tables.views import LOG_ORDER
 from .holdings import holdings
 from .search import Search
 

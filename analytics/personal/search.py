@@ -21,11 +21,11 @@ from ...consumers.erasure.topic import Watched
 from ...consumers.runtime.groups import Groups
 from ...consumers.runtime.positions import OffsetRange
 from ...consumers.store.pending_work import state_key
+from ...consumers.tables.views import LOG_ORDER
 from ...schemas import values
 from ...schemas.registry.client import open_registry
 from ...schemas.wire.batch import decode_batch
 from ..queries.engine import Connection, connect
-from ..queries.views import LOG_ORDER
 from .identity import People, Seen, find_people
 
 _IDS = "site, user_id, anonymous_id"

@@ -24,8 +24,8 @@ from ...consumers.archive.rows import ENRICHED, derived_column, outdated_files
 from ...consumers.archive.table import SCHEMA, Archive
 from ...consumers.enrichment import Enricher
 from ...consumers.metrics.definition import Definition
+from ...consumers.tables.views import literal
 from ...schemas.dimensions import fields_of
-from .views import literal
 
 Connection = duckdb.DuckDBPyConnection
 

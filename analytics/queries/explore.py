@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from ...common.errors import WrongChoice
 from ...common.settings import Settings
 from ...common.times import MINUTE, Grain, bucket_start
+from ...consumers.tables import views
 from .. import cookieless
 from ..parameters import By, End, Every, Filters, Site, Start, breakdown_rows, declared
 from ..ranges import Range
-from . import views
 from .engine import rows
 from .filters import Selection
 from .scope import Scope, open_scope, within

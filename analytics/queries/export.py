@@ -13,13 +13,13 @@ from ...common.errors import WrongChoice
 from ...common.files import replacing
 from ...common.process import Progress, no_progress
 from ...common.settings import Settings
+from ...consumers.tables.views import LOG_ORDER, instant, literal
 from ...producers.importer.exported import COLUMNS, ESCAPED_START
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
 from .engine import Connection
 from .filters import Selection
 from .scope import open_scope
-from .views import LOG_ORDER, instant, literal
 
 Format = Literal["parquet", "csv", "jsonl"]
 _SUFFIXES: dict[str, Format] = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}

@@ -7,9 +7,9 @@ from typing import Any
 
 from ...common.errors import WrongChoice, suggest
 from ...common.text import repair
+from ...consumers.tables.views import label, value_of
 from ...schemas import values
 from ...schemas.dimensions import DIMENSIONS, pages
-from .views import label, value_of
 
 MAX_FILTERS = 20
 _FIELDS = ("site", "origin", "version", "title", "currency")

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from ...common.errors import WrongChoice
 from ...common.settings import Settings
 from ...common.times import MILLISECOND
+from ...consumers.tables.views import PLACE
 from .. import cookieless
 from ..parameters import Asked, By, End, Filters, Site, Start, breakdown_rows, declared
 from ..ranges import Range
 from .engine import rows
 from .filters import Selection, spellings
 from .scope import Scope, choices, open_scope
-from .views import PLACE
 
 MAX_STEPS = 12
 

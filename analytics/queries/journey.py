@@ -5,12 +5,12 @@ from datetime import timedelta
 from typing import Annotated, Any
 
 from ...common.settings import Settings
+from ...consumers.tables import views
 from ...schemas.cookieless import PREFIX
 from ...schemas.values import json_value
 from .. import cookieless
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
-from . import views
 from .engine import rows
 from .filters import Selection
 from .scope import open_scope

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 
 from ...common.settings import Settings
 from ...common.times import from_ms, now_ms, to_ms
+from ...consumers.tables.views import LOG_ORDER
 from .. import cookieless
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
 from .filters import Selection
 from .scope import open_scope
-from .views import LOG_ORDER
 
 _DAYS = {"day": 1, "week": 7}
 

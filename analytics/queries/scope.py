@@ -13,8 +13,8 @@ from ...common.settings import Settings
 from ...common.text import repair
 from ...common.times import DAY, HOUR, MILLISECOND, MINUTE, from_ms
 from ...consumers.metrics.definition import Definition
+from ...consumers.tables import views
 from ..ranges import Range
-from . import views
 from .engine import Connection, connect
 
 _DUPLICATE_REACH = 2 * HOUR

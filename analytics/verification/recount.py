@@ -21,11 +21,11 @@ from ...consumers.metrics.definition import Definition
 from ...consumers.metrics.histogram import bins
 from ...consumers.store.counters import AGGREGATE, NUMBERS, USERS
 from ...consumers.store.tables import BILLION, RECOUNTED
+from ...consumers.tables import views
 from ...schemas.dimensions import DIMENSIONS, OF_SESSION, fields_of
 from ...schemas.values import REVENUE_UNIT
 from ...schemas.wire.avro import FIELDS
 from ..cookieless import is_daily
-from ..queries import views
 from ..queries.engine import Connection
 
 COMPARED = (*RECOUNTED, "sum")

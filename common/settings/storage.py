@@ -34,6 +34,8 @@ class ArchiveSettings(Section):
     """The longest that an event waits to be written. A full worker.batch_size is written sooner."""
     upkeep_every: Duration = timedelta(hours=1)
     """How often small files are compacted, and unused ones removed."""
+    tables_every: Duration = timedelta(minutes=10)
+    """How often the clean tables take in new events."""
     expire_after: Duration | None = None
     """Days older than this, in event time, are deleted for good. By default, none is."""
     query_memory: ByteSize = Field(default=ByteSize(1 << 30), ge=1 << 27)

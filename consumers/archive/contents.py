@@ -80,6 +80,13 @@ def open_with_contents(archive: Archive) -> tuple[DeltaTable | None, Contents]:
         return (table := archive.open()), contents_of(table)
 
 
+def breaks_of(table: DeltaTable) -> dict[str, str]:
+    """The properties that change when rows are altered or given other positions, or the log has a break."""
+    return {
+        key: value for key, value in table.metadata().configuration.items() if key.startswith((PURGED, _EPOCH, _GAP))
+    }
+
+
 def store_id_of(table: DeltaTable) -> str:
     return f"{ID_PREFIX}archive-{table.metadata().id}"
 

@@ -9,7 +9,7 @@ from .contents import PURGED, set_properties
 from .files import ASIDE, OURS, check_files, delete_files, sizes, table_files
 from .log import LOG
 from .replacing import persist
-from .table import ERASURES, Archive
+from .table import ERASURES, TABLES, Archive
 
 _SET_ASIDE = re.compile(rf"{ASIDE}/\d{{8}}T\d{{6}}\.\d{{6}}/({OURS.pattern}|{LOG}/\d{{20}}\.[\w.]+)")
 
@@ -35,6 +35,6 @@ def purge(settings: Settings) -> Purged:
         unused = listed.keys() - {file.path for file in table_files(table)}
         ours = {name for name in unused if OURS.fullmatch(name) or _SET_ASIDE.fullmatch(name)}
         delete_files(archive, ours)
-    kept = (f"{LOG}/", f"{ERASURES}/")
+    kept = (f"{LOG}/", f"{ERASURES}/", f"{TABLES}/")
     others = (name for name in unused - ours if not name.startswith(kept) and not removed.NAME.fullmatch(name))
     return Purged(len(ours), sorted(others))

@@ -41,7 +41,7 @@ def enriched(rows: pl.DataFrame, definition: Definition) -> pl.DataFrame:
     rows = rows.with_columns(pl.lit(None, kind).alias(name) for name, kind in _TYPES.items() if name not in rows)
     enricher = Enricher(rows, definition)
     derived = [derived_column(enricher, name) for name in ENRICHED]
-    return rows.with_columns(*derived, enrichment=_enrichment(definition)).select(SCHEMA.names).cast(_TYPES)
+    return rows.with_columns(*derived, enrichment=enrichment_of(definition)).select(SCHEMA.names).cast(_TYPES)
 
 
 def derived_column(enricher: Enricher, name: str) -> pl.Series:
@@ -51,7 +51,7 @@ def derived_column(enricher: Enricher, name: str) -> pl.Series:
 
 def outdated_files(table: DeltaTable, definition: Definition) -> list[str]:
     """The paths of those with a row that was enriched by another release, or under other settings."""
-    files, current = pl.DataFrame(pa.table(table.get_add_actions(flatten=True))), _enrichment(definition)
+    files, current = pl.DataFrame(pa.table(table.get_add_actions(flatten=True))), enrichment_of(definition)
     if "min.enrichment" in files:
         is_current = pl.all_horizontal(
             pl.col("min.enrichment", "max.enrichment") == current, pl.col("null_count.enrichment") == 0
@@ -60,7 +60,7 @@ def outdated_files(table: DeltaTable, definition: Definition) -> list[str]:
     return files["path"].to_list() if len(files) else []
 
 
-def _enrichment(definition: Definition) -> int:
+def enrichment_of(definition: Definition) -> int:
     """Stands for all that the derived columns depend on."""
     given = definition.enrichment, sorted(ENRICHED), definition.ignored_referrers, sorted(definition.channels.items())
     return zlib.crc32(repr(given).encode()) >> 1

@@ -22,6 +22,7 @@ from .log import LOG, log_damage, log_syncer
 
 VERSION = 1
 ERASURES = "_erasures"
+TABLES = "_tables"
 
 _TIME = pa.timestamp("us", "UTC")
 _NOT_TEXT = {"timestamp": _TIME, "received_at": _TIME, "revenue": pa.decimal128(18, 4)}
@@ -175,7 +176,7 @@ class Archive:
         with self.guard():
             found = self.files.get_file_info(FileSelector("", allow_not_found=True))
         # A rival may be writing the first entry of the log, and a new volume comes with a lost+found.
-        return sorted({entry.path for entry in found} - {"", LOG, ERASURES, "lost+found"})
+        return sorted({entry.path for entry in found} - {"", LOG, ERASURES, TABLES, "lost+found"})
 
     @contextmanager
     def guard(self) -> Iterator[None]:

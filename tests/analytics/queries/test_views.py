@@ -7,9 +7,9 @@ import duckdb
 import pytest
 
 from clickstream.analytics import explore, funnel, journey, retention, sql
-from clickstream.analytics.queries import views
 from clickstream.analytics.queries.engine import TimedOut, connect, rows
 from clickstream.common.errors import ClickstreamError, Damaged
+from clickstream.consumers.tables import views
 from clickstream.schemas.dimensions import DIMENSIONS
 from support import ROOT, oracle
 

@@ -6,10 +6,10 @@ Each function takes the name of a relation with the archive's columns, or a quer
 from collections.abc import Iterable
 
 from ...common.times import DAY, MILLISECOND, to_ms
-from ...consumers.metrics.definition import PASSIVE_TYPES, Definition
-from ...consumers.runtime.positions import OffsetRange
 from ...schemas.dimensions import DERIVED_COLUMNS, OF_SESSION, Dimension
 from ...schemas.wire.addressing import PREFIX, address
+from ..metrics.definition import PASSIVE_TYPES, Definition
+from ..runtime.positions import OffsetRange
 
 LOG_ORDER = 'epoch, partition, "offset"'
 
