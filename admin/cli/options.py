@@ -15,7 +15,10 @@ from ...common.times import parse_duration, parse_time
 
 DEMO_DATA = Path(".clickstream", "demo")
 # So that a click in the demo's shop shows at once.
-_EAGER = {"worker": {"commit_every": "200ms"}, "archive": {"commit_every": "3s", "upkeep_every": "5m"}}
+_EAGER = {
+    "worker": {"commit_every": "200ms"},
+    "archive": {"commit_every": "3s", "upkeep_every": "5m", "tables_every": "1m"},
+}
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Confirm what the change would break.")]
 GroupName = Annotated[str, typer.Argument(metavar="GROUP", help="A consumer group. Ours can go without the prefix.")]

@@ -27,6 +27,7 @@ from ...consumers.erasure.store import FILES
 from ...consumers.erasure.topic import make_list_topic, publish, read_erasures, read_list
 from ...consumers.store import Store
 from ...consumers.store.scrub import scrub
+from ...consumers.tables.building import purge_tables
 from ..replay import not_recountable, recount
 
 log = logging.getLogger(__name__)
@@ -89,7 +90,7 @@ def finish(
             recounted = recount(settings, _hours(erasures, counted), stop, app=app, progress=progress)["groups"]
         progress("Writing the store afresh", 0, None)
         scrub(store, stop)
-    others = _drop_files(settings, erased) if is_behind or due else []
+    others = _drop_files(settings, erased, stop, progress) if is_behind or due else []
     in_store.note_done(store, due, [FILES, *map(settings.group, recounted)])
     for at in (at for at in due if not erasures[at].finished_at):
         save(at, finished_at=now_ms())
@@ -99,7 +100,7 @@ def finish(
 def finish_archive(settings: Settings, erased: Erased, stop: threading.Event) -> None:
     """For one that was restored after these erasures had finished. It needs no store."""
     if _drop_rows(settings, erased, stop, no_progress, lambda touched: None):
-        _drop_files(settings, erased)
+        _drop_files(settings, erased, stop, no_progress)
 
 
 @contextmanager
@@ -186,7 +187,8 @@ def _drop_rows(
     return True
 
 
-def _drop_files(settings: Settings, erased: Erased) -> list[str]:
+def _drop_files(settings: Settings, erased: Erased, stop: threading.Event, progress: Progress) -> list[str]:
     others = purge(settings).others
+    purge_tables(settings, stop, progress)
     in_archive.note_done(Archive(settings), len(erased))
     return others

@@ -102,7 +102,7 @@ def draft_plan(
 
 
 def _survey(settings: Settings, site: str | None, span: Range) -> tuple[dict[str, _Shape], int]:
-    with open_scope(settings, site, span, None, needs_sessions=False, is_lazy=True) as scope:
+    with open_scope(settings, site, span, None, "records") as scope:
         source, execute = f"FROM kept WHERE {within('timestamp', span)}", scope.connection.execute
         commonest = f"SELECT event_type {source} GROUP BY ALL ORDER BY count(*) DESC, event_type LIMIT {MAX_TYPES}"
         if not (types := [name for (name,) in execute(commonest).fetchall()]):

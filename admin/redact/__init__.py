@@ -18,6 +18,7 @@ from ...consumers.runtime.groups import Groups
 from ...consumers.store import Store
 from ...consumers.store.groups import read_groups
 from ...consumers.store.scrub import scrub
+from ...consumers.tables.building import purge_tables
 from ...schemas.redaction import redactor_of
 from ...schemas.redaction.columns import redact_columns
 from ..erase.finishing import alone
@@ -108,6 +109,7 @@ def _execute(
     alter = partial(redact_columns, redactor_of(settings.redact))
     touched = rewrite(settings, selection(settings), alter, before=note, progress=partial(progress, "Rewriting"))
     others = purge(settings).others
+    purge_tables(settings, stop, progress)
     recounted = recount(settings, record.hours, stop, app=app, progress=progress)["groups"]
     progress("Writing the store afresh", 0, None)
     scrub(store, stop)

@@ -37,29 +37,27 @@ def explore(
     `breakdown` has those and `value`, for the `limit` values with most users.
     """
     chosen, span = Selection(filters, by), Range.between(start, end, settings.zone)
-    chosen.needs_sessions = True
-    with open_scope(settings, site, span, timeout, needs_sessions=True) as scope:
-        priced = f"(SELECT *, {views.counted_revenue(scope.definition)} AS amount FROM counted)"
+    with open_scope(settings, site, span, timeout, "sessions") as scope:
         # Summed by session and time first, which leaves the distinct counts far fewer rows.
         slot = MINUTE if every == "minute" else 15 * MINUTE
         scope.connection.execute(
             f"""CREATE TABLE matches AS
-            SELECT e.site, e.person_id, s.session, {chosen.value} AS value,
-                CASE WHEN {within("s.started_at", span)} THEN epoch_ms(s.started_at) END AS began,
+            SELECT e.person_key AS person, e.session_id AS session, {chosen.value} AS value,
+                CASE WHEN {within("e.session_started_at", span)} THEN epoch_ms(e.session_started_at) END AS began,
                 epoch_ms(e.timestamp) // {slot} * {slot} AS time,
                 count(*) FILTER (e.event_type = 'page_view') AS page_views, count(*) AS events, sum(amount) AS revenue
-            FROM {chosen.source(priced)} WHERE {chosen.condition} GROUP BY ALL""",
+            FROM {chosen.source(scope)} WHERE {chosen.condition} GROUP BY ALL""",
             chosen.parameters,
         )
         # A session counts at its start, which need not be the time of a matching event.
         scope.connection.execute("""CREATE VIEW parts AS
-            SELECT value, time, {site: site, id: person_id} AS person, page_views, events, revenue FROM matches
+            SELECT value, time, person, page_views, events, revenue FROM matches
             UNION ALL BY NAME
-            SELECT value, began AS time, {site: site, id: session} AS session
+            SELECT value, began AS time, session
             FROM matches WHERE began IS NOT NULL""")
         (totals,) = rows(scope.connection, f"SELECT {_MEASURES} FROM parts")
         report = scope.report(not totals["events"]) | {"currency": settings.currency, "totals": totals}
-        daily = f"SELECT 1 FROM matches WHERE {cookieless.is_daily('person_id')} LIMIT 1"
+        daily = f"SELECT 1 FROM matches WHERE {views.is_cookieless('person')} LIMIT 1"
         if span.spans_days() and rows(scope.connection, daily):
             report = cookieless.noted(report, cookieless.VISITORS)
         if every:

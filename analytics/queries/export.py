@@ -17,9 +17,8 @@ from ...consumers.tables.views import LOG_ORDER, instant, literal
 from ...producers.importer.exported import COLUMNS, ESCAPED_START
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
-from .engine import Connection
 from .filters import Selection
-from .scope import open_scope
+from .scope import Scope, open_scope
 
 Format = Literal["parquet", "csv", "jsonl"]
 _SUFFIXES: dict[str, Format] = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -56,11 +55,11 @@ def export(
         return _export_person(settings, file, format, user, site, progress)
     with (
         replacing(file) as stream,
-        open_scope(settings, site, span, None, needs_sessions=chosen.needs_sessions) as scope,
+        open_scope(settings, site, span, None, chosen.needs) as scope,
     ):
         connection = scope.connection
         connection.execute("SET TimeZone = 'UTC'")
-        pieces = _plan(connection, chosen, settings.archive.query_memory // 16)
+        pieces = _plan(scope, chosen, settings.archive.query_memory // 16)
         total = sum(count for *_, count in pieces)
         select = f"SELECT {_columns(format)} FROM (FROM all_records JOIN wanted USING (day, timestamp, {LOG_ORDER})) e"
         with _writer(format, stream, connection.sql(f"{select} LIMIT 0").to_arrow_table().schema) as write:
@@ -97,9 +96,10 @@ def _export_person(
         return report | {"format": format, "events": written} | write_holdings(settings, found, site, file)
 
 
-def _plan(connection: Connection, chosen: Selection, piece_bytes: int) -> list[tuple[Any, ...]]:
+def _plan(scope: Scope, chosen: Selection, piece_bytes: int) -> list[tuple[Any, ...]]:
     """Cut the events into pieces to sort one by one: with wide rows, DuckDB runs out of memory instead of spilling."""
-    events = "counted" if chosen.needs_sessions else "events"  # A bot has no session to match.
+    connection = scope.connection
+    events = scope.counted if chosen.needs == "sessions" else scope.events()  # A bot has no session to match.
     size = " + ".join(f"coalesce(strlen(e.{name}), 0) + 16" for name in _TEXTS)
     connection.execute(
         f"""CREATE TABLE wanted AS
@@ -108,7 +108,7 @@ def _plan(connection: Connection, chosen: Selection, piece_bytes: int) -> list[t
         )::BIGINT // {piece_bytes} AS piece
         FROM (
             SELECT e.day, e.timestamp, e.epoch, e.partition, e."offset", e.person_id, {size} AS size
-            FROM {chosen.source(events)} WHERE {chosen.condition}
+            FROM {chosen.source(scope, events)} WHERE {chosen.condition}
         )""",
         chosen.parameters,
     )

@@ -7,9 +7,11 @@ from typing import Any
 
 from ...common.errors import WrongChoice, suggest
 from ...common.text import repair
+from ...consumers.tables.columns import OF_SESSION
 from ...consumers.tables.views import label, value_of
 from ...schemas import values
 from ...schemas.dimensions import DIMENSIONS, pages
+from .scope import Needs, Scope
 
 MAX_FILTERS = 20
 _FIELDS = ("site", "origin", "version", "title", "currency")
@@ -34,7 +36,8 @@ class Selection:
         if len(filters) > MAX_FILTERS:
             raise WrongChoice(f"A query takes at most {MAX_FILTERS} filters.")
         self.parameters: dict[str, Any] = {}
-        self.needs_sessions = False
+        self.needs: Needs = "events"
+        self._joins_sessions = False
         alternatives, required = defaultdict(list), ["true"]
         for text in filters:
             if not (parts := _FILTER.fullmatch(text)):
@@ -49,12 +52,10 @@ class Selection:
         self.condition = " AND ".join(required + [f"({' OR '.join(tests)})" for tests in alternatives.values()])
         self.value = "NULL::VARCHAR" if by is None else self._column(by)
 
-    def source(self, events: str) -> str:
-        """The events as `e`, each with its session as `s` if that is needed."""
-        if not self.needs_sessions:
-            return f"{events} e"
-        return f"""(SELECT *, slot_of(timestamp) AS slot FROM {events}) e
-            JOIN session_slots s USING (site, partition, user_id, slot)"""
+    def source(self, scope: Scope, events: str | None = None) -> str:
+        """The scope's counted events, or these, as `e`. Each has its session as `s` if that is needed."""
+        source = f"{events or scope.counted} e"
+        return f"{source} JOIN {scope.sessions()} s USING (session_id)" if self._joins_sessions else source
 
     def bind(self, value: str) -> str:
         self.parameters[name := f"p{len(self.parameters)}"] = repair(value)
@@ -62,8 +63,13 @@ class Selection:
 
     def _column(self, name: str) -> str:
         if dimension := DIMENSIONS.get(name):
-            self.needs_sessions |= dimension.of != "event"
-            return value_of(dimension, "e.") if dimension.of == "event" else f's."{name}"'
+            if dimension.of == "event":
+                return value_of(dimension, "e.")
+            self.needs = "sessions"
+            if f"session_{name}" in OF_SESSION:
+                return f"e.session_{name}"
+            self._joins_sessions = True
+            return f's."{name}"'
         if name in NAMES:
             return label(f"e.{name}")
         if not (key := name.removeprefix(_PROPERTY)) or key == name:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from ...common.errors import WrongChoice
 from ...common.settings import Settings
 from ...common.times import MILLISECOND
-from ...consumers.tables.views import PLACE
+from ...consumers.tables.views import PLACE, is_cookieless
 from .. import cookieless
 from ..parameters import Asked, By, End, Filters, Site, Start, breakdown_rows, declared
 from ..ranges import Range
@@ -47,7 +47,7 @@ def funnel(
         raise WrongChoice("The window must be longer than zero.")
     chosen = Selection(filters, by)
     span = Range.between(start, end, settings.zone)
-    with open_scope(settings, site, span, timeout, needs_sessions=chosen.needs_sessions) as scope:
+    with open_scope(settings, site, span, timeout, chosen.needs) as scope:
         _find_hits(scope, steps, chosen)
         measures = ", ".join(
             f"count(t{n}) AS users_{n}, median({f't{n} - t{n - 1}' if n else 'NULL::BIGINT'}) / 1000 AS seconds_{n}"
@@ -64,22 +64,21 @@ def funnel(
                 _check_step(scope, step)
         is_filtered_out = bool(filters) and not total["users_0"]
         report = scope.report(not total["users_0"], "Filters apply to the first step." if is_filtered_out else None)
-        if span.spans_days() and rows(scope.connection, "SELECT 1 FROM hits WHERE is_daily LIMIT 1"):
+        if span.spans_days() and rows(scope.connection, f"FROM hits WHERE {is_cookieless('person')} LIMIT 1"):
             report = cookieless.noted(report, cookieless.FUNNEL)
     report |= {"window_seconds": window.total_seconds(), "steps": _steps(steps, total)}
     return report | ({"breakdown": [{"value": v["value"], "steps": _steps(steps, v)} for v in values]} if by else {})
 
 
 def _find_hits(scope: Scope, steps: Sequence[str], chosen: Selection) -> None:
-    """The events that could fill a step. People are 64-bit hashes, which sort much faster than text."""
+    """The events that could fill a step."""
     tests = [_fills(step, chosen) for step in steps]
     fills = [f"{tests[0]} AND {chosen.condition}", *tests[1:]]
     scope.connection.execute(
         f"""CREATE TABLE hits AS
-        SELECT hash(e.site, e.person_id) AS person, epoch_ms(e.timestamp) AS time, {PLACE} AS place,
-            {cookieless.is_daily("e.person_id")} AS is_daily,
+        SELECT e.person_key AS person, epoch_ms(e.timestamp) AS time, {PLACE} AS place,
             {chosen.value} AS value, {", ".join(f"{test} AS fills_{n}" for n, test in enumerate(fills))}
-        FROM {chosen.source(f"(FROM counted e WHERE {' OR '.join(tests)})")}""",
+        FROM {chosen.source(scope, f"(FROM {scope.counted} e WHERE {' OR '.join(tests)})")}""",
         chosen.parameters,
     )
 

@@ -36,19 +36,21 @@ def journey(
     `element`, `revenue`, `currency`, `properties` (an object) and `event_id`.
     """
     chosen, span = Selection(filters), Range.between(start, end, settings.zone)
-    chosen.needs_sessions = True
-    with open_scope(settings, site, span, timeout, needs_sessions=True, user=user) as scope:
-        theirs = "(FROM counted WHERE person_id = getvariable('wanted') OR (site, person_id) IN (FROM people))"
+    with open_scope(settings, site, span, timeout, "sessions", user) as scope:
+        theirs = f"(FROM {scope.counted} WHERE person_id = getvariable('wanted') OR (site, person_id) IN (FROM people))"
         found = rows(
             scope.connection,
-            f"""SELECT s AS session, e.timestamp, e.event_type, e.page, e.url, e.title, e.element,
+            f"""SELECT e.session_id, e.timestamp, e.event_type, e.page, e.url, e.title, e.element,
                 e.revenue::DOUBLE AS revenue, e.currency, e.properties, e.event_id,
                 {cookieless.is_daily("e.anonymous_id")} AS is_daily
-            FROM {chosen.source(theirs)} WHERE {chosen.condition}
+            FROM {chosen.source(scope, theirs)} WHERE {chosen.condition}
             ORDER BY {", ".join(f"e.{name} DESC" for name in ("timestamp", *views.LOG_ORDER.split(", ")))}
             LIMIT {limit + 1}""",
             chosen.parameters,
         )
+        query = f"""SELECT session_id, {views.session_columns(scope.definition)} FROM {scope.sessions()}
+            WHERE session_id IN (SELECT unnest($ids::BIGINT[]))"""
+        listed = rows(scope.connection, query, {"ids": list({event["session_id"] for event in found})})
         is_cut = len(found) > limit
         report = scope.report(
             not found,
@@ -58,17 +60,13 @@ def journey(
 
     are_daily = [event.pop("is_daily") for event in found]
     report = cookieless.noted(report, cookieless.JOURNEY if user.startswith(PREFIX) or any(are_daily) else None)
-    sessions: dict[tuple[Any, ...], dict[str, Any]] = {}
+    described, sessions = {session.pop("session_id"): session for session in listed}, dict[int, dict[str, Any]]()
     for event in reversed(found[:limit]):
-        session = event.pop("session")
-        del session["slot"]
-        partition, user_id, began = session.pop("session").values()
-        session |= {"partition": partition, "user_id": user_id}
-        session |= {name: session[name].isoformat() for name in ("started_at", "ended_at")}
-        key = session["site"], partition, user_id, began
-        session = sessions.setdefault(key, session | {"revenue": float(session["revenue"]), "timeline": []})
+        if (key := event.pop("session_id")) not in sessions:
+            session = described[key] | {name: described[key][name].isoformat() for name in ("started_at", "ended_at")}
+            sessions[key] = session | {"revenue": float(session["revenue"]), "timeline": []}
         shown = {"timestamp": event["timestamp"].isoformat(), "properties": _properties(event["properties"])}
-        session["timeline"].append(event | shown)
+        sessions[key]["timeline"].append(event | shown)
     return report | {"user": user, "truncated": is_cut, "sessions": list(sessions.values())}
 
 

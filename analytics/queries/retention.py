@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from ...common.settings import Settings
 from ...common.times import from_ms, now_ms, to_ms
-from ...consumers.tables.views import LOG_ORDER
+from ...consumers.tables.views import LOG_ORDER, is_cookieless
 from .. import cookieless
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
@@ -49,23 +49,23 @@ def retention(
     last = None if asked.end is None else period_of(asked.end - 1)
     span = asked._replace(start=first and start_of(first), end=last and start_of(last + 1))
     read = span._replace(start=None, end=last and start_of(last + 1 + periods))
-    with open_scope(settings, site, read, timeout, needs_sessions=chosen.needs_sessions) as scope:
+    with open_scope(settings, site, read, timeout, chosen.needs) as scope:
         run = scope.connection.execute
-        run("""CREATE TABLE visits AS SELECT site, person_id, min(epoch_ms(timestamp)) AS time
-            FROM counted GROUP BY site, person_id, epoch_ms(timestamp) // 900000""")
-        run(f"""CREATE TABLE active AS SELECT site, person_id, bucket AS period, min(time) AS time
+        run(f"""CREATE TABLE visits AS SELECT person_key, min(epoch_ms(timestamp)) AS time
+            FROM {scope.counted} GROUP BY person_key, epoch_ms(timestamp) // 900000""")
+        run(f"""CREATE TABLE active AS SELECT person_key, bucket AS period, min(time) AS time
             FROM {scope.bucketed("visits", "time", period_of)} GROUP BY ALL""")
-        run(f"""CREATE TABLE members AS SELECT site, person_id, min(period) AS cohort, min(time) AS time
+        run(f"""CREATE TABLE members AS SELECT person_key, min(period) AS cohort, min(time) AS time
             FROM active GROUP BY ALL HAVING cohort BETWEEN {first or 0} AND {last or date.max.toordinal()}""")
         members = "members"
         if filters:
-            firsts = f"""(SELECT c.*, cohort FROM counted c JOIN members m
-                ON m.site = c.site AND m.person_id = c.person_id AND m.time = epoch_ms(c.timestamp)
-                QUALIFY row_number() OVER (PARTITION BY c.site, c.person_id ORDER BY {LOG_ORDER}) = 1)"""
-            members = f"(SELECT e.site, e.person_id, cohort FROM {chosen.source(firsts)} WHERE {chosen.condition})"
+            firsts = f"""(SELECT c.*, cohort FROM {scope.counted} c JOIN members m
+                ON m.person_key = c.person_key AND m.time = epoch_ms(c.timestamp)
+                QUALIFY row_number() OVER (PARTITION BY c.person_key ORDER BY {LOG_ORDER}) = 1)"""
+            members = f"(SELECT e.person_key, cohort FROM {chosen.source(scope, firsts)} WHERE {chosen.condition})"
         counts = run(
-            f"""SELECT {cookieless.is_daily("person_id")} AS is_daily, cohort, period - cohort AS later, count(*)
-            FROM {members} JOIN active USING (site, person_id)
+            f"""SELECT {is_cookieless("person_key")} AS is_daily, cohort, period - cohort AS later, count(*)
+            FROM {members} JOIN active USING (person_key)
             WHERE later <= {periods} GROUP BY ALL""",
             chosen.parameters,
         ).fetchall()

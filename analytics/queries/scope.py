@@ -2,38 +2,53 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import date, timedelta
-from typing import Any
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+from typing import Any, Literal
 
 import pyarrow as pa
 
 from ...common.errors import suggest
 from ...common.settings import Settings
 from ...common.text import repair
-from ...common.times import DAY, HOUR, MILLISECOND, MINUTE, from_ms
+from ...common.times import DAY, MILLISECOND, MINUTE, from_ms
+from ...consumers.archive.table import Archive
 from ...consumers.metrics.definition import Definition
 from ...consumers.tables import views
+from ...consumers.tables.backlog import Backlog, basis_of, survey
+from ...consumers.tables.clean import Clean
+from ...consumers.tables.identities import Identities
+from ...consumers.tables.ledger import read_ledger
+from ...consumers.tables.reading import Reader, between
 from ..ranges import Range
-from .engine import Connection, connect
+from .engine import Connection, read
 
-_DUPLICATE_REACH = 2 * HOUR
+Needs = Literal["records", "events", "sessions"]
+"""How much is worked out. Each has what those before it have."""
+
 _LISTED = 20
 
 
 @dataclass(frozen=True)
 class Scope:
-    """A connection with these views, all of one site if one is chosen:
+    """A connection with the views `all_records`, and `kept`: those of the site that no rule excludes.
 
-    - `events` and `sessions`: those that begin in the range. `counted` is `events` less the bots.
-    - `session_slots`: each session near the range, once for each user and `slot` in it, for events to join.
-    - `kept`: every record in the archive that no rule excludes. `sign_ins` is made from it.
+    The rest are relations of the site and range. Events have the columns that `consumers.tables.columns` lists.
     """
 
     connection: Connection
     definition: Definition
     site: str | None
     span: Range
+    counted: str = ""
+    bots: Callable[[], str] = str
+    """The events that are left out of `counted` as bots'."""
+    sessions: Callable[[], str] = str
+    """Those that have an instant in the range."""
+
+    def events(self) -> str:
+        return views.union(f"FROM {self.counted}", f"FROM {self.bots()}")
 
     def time(self, instant: int | None) -> str | None:
         return None if instant is None else from_ms(instant, self.span.zone).isoformat()
@@ -76,73 +91,74 @@ def choices(wrong: str, known: list[str]) -> str:
     return f"{suggest(wrong, known)}\nChoose from: {listed}." if known else ""
 
 
-def within(column: str, span: Range, margin: int = 0) -> str:
-    start = "true" if span.start is None else f"{column} >= {views.instant(span.start - margin)}"
-    return start if span.end is None else f"{start} AND {column} < {views.instant(span.end + margin)}"
+def within(column: str, span: Range) -> str:
+    return views.during(column, span.start, span.end)
 
 
 @contextmanager
 def open_scope(
-    settings: Settings,
-    site: str | None,
-    span: Range,
-    timeout: timedelta | None,
-    *,
-    needs_sessions: bool,
-    user: str | None = None,
-    is_lazy: bool = False,
+    settings: Settings, site: str | None, span: Range, timeout: timedelta | None, needs: Needs, user: str | None = None
 ) -> Iterator[Scope]:
-    """`user` keeps only the ids that may shape that person's sessions.
-
-    Unless `is_lazy`, what every view joins is found once.
-    """
-    definition = Definition.of(settings)
-    margin = DAY + definition.session_gap // MILLISECOND if needs_sessions else 0
-    reach = margin + _DUPLICATE_REACH
-    with connect(settings, _day(span.start, -reach), _day(span.end, reach - 1), timeout=timeout) as connection:
-
-        def create(name: str, query: str, is_table: bool = False) -> None:
-            connection.execute(f"CREATE {'TABLE' if is_table else 'VIEW'} {name} AS {query}")
-
-        connection.execute("SET VARIABLE site = ?", [site and repair(site)])
-        connection.execute("SET VARIABLE wanted = ?", [user and repair(user)])
+    """`user` keeps only the ids that may shape that person's sessions, and makes a table `people` of who that is."""
+    ledger = read_ledger(Archive(settings))  # First, so that the archive is no older than the tables.
+    with read(settings, timeout) as reader:
+        reader.connection.execute("SET VARIABLE site = ?", [site and repair(site)])
         ours = "true" if site is None else "site = getvariable('site')"
-        create("kept", views.without_excluded(f"(FROM all_records WHERE {ours})", definition))
-        create("sign_ins", views.sign_ins("kept"), not is_lazy)
-        if user is not None:
-            create("people", _PEOPLE, is_table=True)
-            create("their_ids", _THEIR_IDS, is_table=True)
-            ours += f" AND user_id IN ({_ON_THEIR_BROWSERS})"
-        read = f"(FROM records WHERE {ours} AND {within('timestamp', span, reach)})"
-        create("candidates", views.without_excluded(read, definition))
-        create("duplicates", views.duplicates("candidates"), not is_lazy)
-        unique = views.without_duplicates(f"(FROM candidates WHERE {within('timestamp', span, margin)})", "duplicates")
-        create("nearby_events", views.with_person(f"({unique})", "sign_ins"))
-        create("nearby_counted", views.without_bots("nearby_events", definition))
-        create("nearby_sessions", views.sessions("nearby_counted", definition))
-        create("events", f"FROM nearby_events WHERE {within('timestamp', span)}")
-        create("counted", views.without_bots("events", definition))
-        create("sessions", f"FROM nearby_sessions WHERE {within('started_at', span)}")
-        connection.execute(f"CREATE MACRO slot_of(time) AS {views.slot('time', definition)}")
-        create("session_slots", views.session_slots("nearby_counted", definition))
-        yield Scope(connection, definition, site, span)
+        reader.create("all_records", f"FROM {reader.records(reader.files)}")
+        reader.create("kept", views.without_excluded(f"(FROM all_records WHERE {ours})", reader.definition))
+        scope = Scope(reader.connection, reader.definition, site, span)
+        if needs != "records":
+            ledger = ledger.under(basis_of(reader))
+            identities = Identities(reader, ledger, backlog := survey(reader, ledger), ours)
+            if user is not None:
+                ours += f" AND user_id IN (FROM {_ids_near(reader, identities.pairs, user)})"
+            clean_from = partial(Clean, reader, ledger, backlog, identities, ours=ours)
+            clean = _with_sessions(reader, clean_from, backlog, span) if needs == "sessions" else clean_from(*span[:2])
+            counted, bots = (partial(clean.events, span.start, span.end, kind) for kind in ("events", "bots"))
+            scope = replace(scope, counted=counted(), bots=bots, sessions=partial(clean.sessions, span.start, span.end))
+        yield scope
 
 
-# An alias can name a signed-in user as its anonymous id. That user stays a person of their own.
-_PEOPLE = """
-    SELECT site, person_id FROM sign_ins WHERE anonymous_id = getvariable('wanted') AND site NOT IN (
-        SELECT site FROM kept WHERE user_id = getvariable('wanted')
-        GROUP BY site HAVING count(*) FILTER (anonymous_id = user_id) = 0
-    )"""
-_THEIR_IDS = """
-    SELECT getvariable('wanted') AS id UNION SELECT person_id FROM people UNION
-    SELECT anonymous_id FROM sign_ins WHERE person_id = getvariable('wanted') OR (site, person_id) IN (FROM people)"""
-# On a shared browser, it may be another user who takes an anonymous run.
-_ON_THEIR_BROWSERS = """
-    WITH pairs AS (SELECT DISTINCT user_id, anonymous_id FROM records WHERE anonymous_id <> user_id),
-    ids AS (FROM their_ids UNION SELECT anonymous_id FROM pairs WHERE user_id IN (FROM their_ids))
-    FROM ids UNION SELECT user_id FROM pairs WHERE anonymous_id IN (FROM ids)"""
+def _with_sessions(reader: Reader, clean_from: Callable[..., Clean], backlog: Backlog, span: Range) -> Clean:
+    """The backlog is read a day either side of the range, and further for as long as a session goes on beyond that."""
+    gap = reader.definition.session_gap // MILLISECOND
+    margin, has_rest = DAY + gap, False
+    while True:
+        start, end = (None if at is None else at + shift for at, shift in ((span.start, -margin), (span.end, margin)))
+        beyond = [
+            *(
+                [views.during("started_at", None, start + gap)]
+                if start is not None and between(backlog.files, None, start)
+                else []
+            ),
+            *(
+                [views.during("ended_at", end - gap, None)]
+                if end is not None and between(backlog.files, end, None)
+                else []
+            ),
+        ]
+        (clean := clean_from(start, end)).find_sessions(is_stored=(has_rest := has_rest or bool(beyond)))
+        if not beyond or not reader.count(f"{clean.sessions(span.start, span.end)} WHERE {' OR '.join(beyond)}"):
+            return clean
+        margin *= 8
 
 
-def _day(instant: int | None, shift: int) -> date | None:
-    return None if instant is None else from_ms(instant + shift).date()
+def _ids_near(reader: Reader, pairs: str, user: str) -> str:
+    """The ids of whoever has used this person's browsers, as it may be another user who takes an anonymous run."""
+    reader.connection.execute("SET VARIABLE wanted = ?", [repair(user)])
+
+    def owners_of(ids: str) -> str:
+        return f"({views.owners(f'(FROM {pairs} WHERE anonymous_id IN ({ids}))')})"
+
+    wanted = "SELECT getvariable('wanted') AS id"
+    if reader.count(reader.create("people", f"SELECT site, person_id FROM {owners_of(wanted)}", is_table=True)):
+        # An alias can name a signed-in user as its anonymous id. That user stays a person of their own.
+        reader.connection.execute("""DELETE FROM people WHERE site IN (
+            SELECT site FROM kept WHERE user_id = getvariable('wanted')
+            GROUP BY site HAVING count(*) FILTER (anonymous_id = user_id) = 0)""")
+    reader.create("ids_0", f"{wanted} UNION SELECT person_id FROM people", is_table=True)
+    hops = [("user_id", "anonymous_id")] * 2 + [("anonymous_id", "user_id")]
+    for n, (known, other) in enumerate(hops):
+        query = f"FROM ids_{n} UNION SELECT {other} FROM {pairs} WHERE {known} IN (FROM ids_{n})"
+        reader.create(f"ids_{n + 1}", query, is_table=True)
+    return f"ids_{len(hops)}"

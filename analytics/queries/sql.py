@@ -1,6 +1,9 @@
 """The operator's own SQL."""
 
 import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Any
@@ -11,10 +14,14 @@ import pyarrow as pa
 from ...common.errors import ClickstreamError
 from ...common.settings import Settings
 from ...common.text import distinct_names, printable, repair
+from ...consumers.archive.table import SCHEMA
+from ...consumers.tables.reading import first_line
+from ...consumers.tables.views import session_columns
 from ..parameters import Asked, End, Site, Start, declared
 from ..ranges import Range
-from .engine import first_line
-from .scope import open_scope
+from .scope import Scope, open_scope, within
+
+_CATALOGUE = ("show", "information_schema", "duckdb_views", "duckdb_columns")
 
 
 @declared
@@ -32,9 +39,7 @@ def sql(
 
     The query can read and write files as this process can, so it must never come from a stranger.
     """
-    with open_scope(
-        settings, site, Range.between(start, end, settings.zone), timeout, needs_sessions=True, is_lazy=True
-    ) as scope:
+    with _with_views(settings, query, site, Range.between(start, end, settings.zone), timeout) as scope:
         found: list[dict[str, Any]] = []
         try:
             if not scope.connection.extract_statements(query := repair(query)):
@@ -51,6 +56,24 @@ def sql(
         except (duckdb.Error, pa.ArrowException, OSError, OverflowError, ValueError) as error:
             raise ClickstreamError(f"{first_line(error)}\n{_advice(error)}") from None
     return found
+
+
+@contextmanager
+def _with_views(
+    settings: Settings, query: str, site: str | None, span: Range, timeout: timedelta | None
+) -> Iterator[Scope]:
+    """Making a view is work, so a query gets only those that it may name. `SHOW` and the catalogue get all."""
+    words = set(re.findall(r"\w+", query.lower()))
+    needs = "sessions" if words & {"sessions", *_CATALOGUE} else "events" if "events" in words else "records"
+    with open_scope(settings, site, span, timeout, needs) as scope:
+        run = scope.connection.execute
+        if needs != "records":
+            names = ", ".join(f'"{name}"' for name in (*SCHEMA.names, "person_id"))
+            run(f"CREATE VIEW events AS SELECT {names} FROM {scope.events()}")
+        if needs == "sessions":
+            run(f"""CREATE VIEW sessions AS SELECT {session_columns(scope.definition)} FROM {scope.sessions()}
+                WHERE {within("started_at", span)}""")
+        yield scope
 
 
 def _advice(error: Exception) -> str:

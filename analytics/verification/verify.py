@@ -41,10 +41,11 @@ from ...consumers.store.generations import Generation, current_generation
 from ...consumers.store.groups import read_groups
 from ...consumers.store.offsets import ranges_read, read_gaps, read_positions
 from ...consumers.store.tables import BILLION, MEASURES, WIDE_MEASURES
+from ...consumers.tables.reading import scratch_folder
 from ...consumers.tables.views import in_ranges, instant
 from ...schemas import dimensions
 from ...schemas.values import REVENUE_UNIT
-from ..queries.engine import Connection, connect, rows, scratch_folder
+from ..queries.engine import Connection, connect, rows
 from .recount import COMPARED, EXTREMES, parquet, recount, recount_aggregate
 from .whole_days import first_whole_day
 

@@ -54,4 +54,5 @@ def start_at_zero(group: str, reasons: tuple[str, ...]) -> None:
         DEAD_LETTERS.labels(group, reason)
 
 
+TABLE_BUILDS = Counter("clickstream_table_builds_total", "Builds of the clean tables, done or failed.", ["outcome"])
 UPKEEPS = Counter("clickstream_archive_upkeeps_total", "Rounds of the archive's upkeep, done or failed.", ["outcome"])

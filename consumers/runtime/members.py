@@ -46,6 +46,7 @@ def work_archive(settings: Settings, stop: threading.Event, *, drain: bool = Fal
     """Be one member of the archive group until `stop` is set or, with `drain`, until it has caught up."""
     from ..archive.projection import archive_projection
     from ..archive.upkeep import keep_up, upkeep
+    from ..tables.building import build_if_due, keep_tables
 
     with serving(health := Health(), settings.worker.host, settings.worker.port):
         goal = end_offsets(settings)
@@ -57,15 +58,21 @@ def work_archive(settings: Settings, stop: threading.Event, *, drain: bool = Fal
                 raise _paused(projection)
             return has_reached(offsets, goal)
 
-        keeper = threading.Thread(target=keep_up, args=(settings, ended := threading.Event()), daemon=True)
-        keeper.start()
+        ended = threading.Event()
+        keepers = [
+            threading.Thread(target=keep, args=(settings, ended), daemon=True) for keep in (keep_up, keep_tables)
+        ]
+        for keeper in keepers:
+            keeper.start()
         try:
             run_member(settings, projection, stop, health, drained if drain else None, **options)
         finally:
             ended.set()
-            keeper.join(settings.shutdown_timeout.total_seconds() / 2)
+            for keeper in keepers:
+                keeper.join(settings.shutdown_timeout.total_seconds() / 4)
         if drain and not stop.is_set():
             upkeep(settings, stop)
+            build_if_due(settings, stop)
 
 
 def run_member(

@@ -6,6 +6,7 @@ Each function takes the name of a relation with the archive's columns, or a quer
 from collections.abc import Iterable
 
 from ...common.times import DAY, MILLISECOND, to_ms
+from ...schemas.cookieless import PREFIX as COOKIELESS
 from ...schemas.dimensions import DERIVED_COLUMNS, OF_SESSION, Dimension
 from ...schemas.wire.addressing import PREFIX, address
 from ..metrics.definition import PASSIVE_TYPES, Definition
@@ -25,6 +26,27 @@ def literal(text: str) -> str:
 
 def instant(ms: int) -> str:
     return f"make_timestamptz({ms * 1000})"
+
+
+def during(column: str, start: int | None, end: int | None) -> str:
+    """A condition for the times from `start` up to `end`."""
+    tests = (f"{column} {test} {instant(at)}" for test, at in ((">=", start), ("<", end)) if at is not None)
+    return " AND ".join(tests) or "true"
+
+
+def overlapping(start: int | None, end: int | None) -> str:
+    """A condition for the sessions that have an instant in that range."""
+    return f"{during('ended_at', start, None)} AND {during('started_at', None, end)}"
+
+
+def not_on(days: Iterable[str]) -> str:
+    listed = ", ".join(f"DATE '{day}'" for day in sorted(days))
+    return f"(day NOT IN ({listed}))" if listed else "true"
+
+
+def union(*queries: object) -> str:
+    """A relation with the rows of all. What is empty or None is passed over."""
+    return f"({' UNION ALL BY NAME '.join(f'({query})' for query in queries if query)})"
 
 
 def in_ranges(spans: Iterable[OffsetRange]) -> str:
@@ -92,23 +114,45 @@ def without_bots(source: str, definition: Definition) -> str:
     return f"SELECT * FROM {source} WHERE {'true' if definition.count_bots else 'NOT is_bot'}"
 
 
-def sign_ins(source: str) -> str:
-    """For each `site` and `anonymous_id`, the first user seen with it, as `person_id`."""
+def key(site: str, name: str) -> str:
+    """An expression for an id as a 64-bit number, which is negative for a cookieless visitor's."""
+    return f"xor((hash({site}, {name}) >> 1)::BIGINT, -starts_with({name}, {literal(COOKIELESS)})::BIGINT)"
+
+
+def is_cookieless(key: str) -> str:
+    return f"{key} < 0"
+
+
+def pairs(source: str) -> str:
+    """For each day, the users and anonymous ids that were seen together."""
     return f"""
-        SELECT site, anonymous_id, user_id AS person_id
-        FROM (
-            SELECT site, anonymous_id, user_id, min(timestamp) AS seen
+        SELECT {key("site", "anonymous_id")} AS anonymous_key, * FROM (
+            SELECT site, anonymous_id, user_id, day, min(timestamp) AS seen
             FROM {source} WHERE anonymous_id <> user_id GROUP BY ALL
-        )
-        QUALIFY row_number() OVER (PARTITION BY site, anonymous_id ORDER BY seen, user_id) = 1"""
+        )"""
 
 
-def with_person(source: str, sign_ins: str) -> str:
-    """Only an event with no user of its own can change hands, so two signed-in users are never merged."""
+def owners(pairs: str) -> str:
+    """For each anonymous id, the first user seen with it, as `person_id`."""
     return f"""
-        SELECT e.*, coalesce(s.person_id, e.user_id) AS person_id
-        FROM {source} e LEFT JOIN {sign_ins} s
-        ON s.site = e.site AND s.anonymous_id = CASE WHEN e.user_id = e.anonymous_id THEN e.user_id END"""
+        SELECT anonymous_key, site, anonymous_id, user_id AS person_id, {key("site", "user_id")} AS person_key
+        FROM {pairs} QUALIFY row_number() OVER (PARTITION BY anonymous_key ORDER BY seen, user_id) = 1"""
+
+
+def with_keys(source: str, definition: Definition) -> str:
+    """Each event as its own user's. Only one with no user of its own can change hands, so no two users are merged."""
+    return f"""
+        SELECT *, user_id AS person_id, {counted_revenue(definition)} AS amount, {key("site", "user_id")} AS person_key,
+            if(user_id = anonymous_id, person_key, NULL) AS anonymous_key
+        FROM {source}"""
+
+
+def with_owners(source: str, owners: str) -> str:
+    """A relation, in which the rows of these anonymous ids are their owners'."""
+    return f"""(
+        SELECT e.* REPLACE (
+            coalesce(o.person_id, e.person_id) AS person_id, coalesce(o.person_key, e.person_key) AS person_key
+        ) FROM {source} e LEFT JOIN {owners} o USING (anonymous_key))"""
 
 
 def slot(time: str, definition: Definition) -> str:
@@ -116,18 +160,29 @@ def slot(time: str, definition: Definition) -> str:
     return f"epoch_ms({time}) // {max(definition.session_gap // MILLISECOND, 1)}"
 
 
+def session_columns(definition: Definition) -> str:
+    """Those that people are shown."""
+    measures = "started_at, ended_at, duration_seconds, events, page_views, is_bounce, revenue, person_id"
+    return f"site, partition, user_id, {measures}, " + ", ".join(
+        f'"{row.name}"' for row in definition.counted(*OF_SESSION)
+    )
+
+
 def sessions(source: str, definition: Definition, person: str = "person_id") -> str:
     """The sessions of the source's events, which are free of duplicates and bots. `person` names a column."""
-    return f"{_with_sessions(source, definition, person)} SELECT * EXCLUDE (session) FROM joined"
+    return f"{_with_sessions(source, definition, person)} SELECT {session_columns(definition)} FROM joined"
 
 
 def session_slots(source: str, definition: Definition) -> str:
-    """Each session, once for each `partition`, `user_id` and `slot` of its events, which can so be joined to it.
+    """Each session, once for each `slot_partition`, `slot_user_id` and `slot` of its events, for them to join.
 
-    `session` tells it from the site's others, and has its own `partition` and `user_id`.
+    One of those `is_first`. Its `session_id` is from its earliest run, so a sign-in leaves that as it is.
     """
     return f"""{_with_sessions(source, definition, "person_id")}
-        SELECT s.* REPLACE (p.partition AS partition, p.user_id AS user_id), p.slot
+        SELECT s.* EXCLUDE (session, is_anonymous, its_browser), {key("site", "s.person_id")} AS person_key,
+            {key("site", "s.user_id")} AS user_key, if(s.is_anonymous, user_key, NULL) AS anonymous_key,
+            {key("site", "s.its_browser")} AS browser_key, p.partition AS slot_partition,
+            p.user_id AS slot_user_id, p.slot, p.is_own AND epoch_ms(p.first_at) = p.began AS is_first
         FROM joined s JOIN parts p USING (site, session)"""
 
 
@@ -152,7 +207,9 @@ def _with_sessions(source: str, definition: Definition, person: str) -> str:
             SELECT {user}, {slot("timestamp", definition)} AS slot, min(timestamp) AS first_at,
                 max(timestamp) AS last_at, min(viewed_at) AS entry_at, max(viewed_at) AS exit_at,
                 min((timestamp, anonymous_id)) FILTER (anonymous_id <> user_id) AS sign_in,
-                arg_min({person}, place) AS person_id, count(*) AS events, count(viewed_at) AS page_views,
+                arg_min({person}, place) AS person_id,
+                arg_min(user_id IS NOT DISTINCT FROM anonymous_id, place) AS is_anonymous,
+                count(*) AS events, count(viewed_at) AS page_views,
                 count_if(event_type NOT IN ({", ".join(map(literal, PASSIVE_TYPES))})) AS interactions,
                 sum({counted_revenue(definition)}) AS revenue, {", ".join(of_slot)}
             FROM (
@@ -180,7 +237,9 @@ def _with_sessions(source: str, definition: Definition, person: str) -> str:
                 min(first_at) AS started_at, max(last_at) AS ended_at,
                 (epoch_ms(ended_at) - epoch_ms(started_at)) / 1000 AS duration_seconds, sum(events)::BIGINT AS events,
                 sum(page_views)::BIGINT AS page_views, sum(interactions) <= 1 AS is_bounce, sum(revenue) AS revenue,
-                arg_min(person_id, first_at) FILTER (is_own) AS person_id, {", ".join(of_session)}, session
+                arg_min(person_id, first_at) FILTER (is_own) AS person_id, {", ".join(of_session)}, session,
+                arg_min(is_anonymous, first_at) FILTER (is_own) AS is_anonymous, min(sign_in)[2] AS its_browser,
+                (min((began, is_own, hash(site, parts.partition, parts.user_id, began)))[3] >> 1)::BIGINT AS session_id
             FROM parts GROUP BY site, session
         )"""
 

@@ -1,7 +1,6 @@
-"""One archive of seeded traffic, with each event's meaning worked out by plain loops."""
+"""One archive of seeded traffic, most of which the tables have taken in."""
 
-import json
-from collections import defaultdict
+import threading
 from datetime import UTC, datetime
 from random import Random
 from types import SimpleNamespace
@@ -9,60 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from clickstream.common import Settings
+from clickstream.consumers.tables.building import build
 from support import oracle
 from support.archive import write_archive
-from support.oracle import HOUR, MINUTE, NONE
-
-# Berlin's clocks go back on 25 October, and Lord Howe's go forward half an hour on 4 October.
-START = int(datetime(2025, 10, 1, tzinfo=UTC).timestamp() * 1000)
-DAYS = 32
-
-
-def traffic(random):
-    """Few users, ids and instants, so that sign-ins, shared devices, duplicates and ties are all common."""
-    log = []
-    for _ in range(700):
-        device, user = f"d{random.randrange(150)}", f"u{random.randrange(60)}"
-        site = random.choice(("default", "default", "blog"))
-        day = random.choice((random.randrange(DAYS), random.randrange(DAYS), 3, 25))
-        now = START + day * 24 * HOUR + random.choice((-1, 0, 1, 15, random.randrange(24))) * HOUR
-        ids = random.choice([(device, device)] * 6 + [(user, device), (user, None), (user, "u1")])
-        for _ in range(random.randrange(1, 9)):
-            now += random.choice((0, 0, 1, MINUTE, 10 * MINUTE, 30 * MINUTE, 30 * MINUTE + 1))
-            ids = random.choices((ids, (user, device), (device, device)), (30, 4, 1))[0]
-            plan = random.choice(({}, {"plan": "pro"}, {"plan": "free"}))
-            event = oracle.random_event(random, now) | {"site": site, "user_id": ids[0], "anonymous_id": ids[1]}
-            event |= {"properties": json.dumps(plan) if plan else None, "partition": int(ids[0][1:]) % 3}
-            log.append(event)
-            while random.random() < 0.15:  # A copy, which may say something else, near the edge of the rule.
-                shift = random.choice((0, 0, -1, 1, -2, 2)) * HOUR + random.choice((0, 20 * MINUTE))
-                event = event | {"timestamp": event["timestamp"] + shift, "event_type": random.choice(oracle.TYPES)}
-                log.append(event)
-    random.shuffle(log)
-    return log
-
-
-def understood(log):
-    """The events that count, in order, each with its `person`, `session` and dimensions."""
-    owners, hours, events = {}, defaultdict(set), []
-    for event in sorted(log, key=lambda event: (event["timestamp"], event["user_id"])):
-        if event["anonymous_id"] not in (None, event["user_id"]):
-            owners.setdefault((event["site"], event["anonymous_id"]), event["user_id"])
-    for event in log:
-        site, user, hour = event["site"], event["user_id"], event["timestamp"] // HOUR
-        seen = hours[site, user, event["event_id"]]
-        if not seen & {hour - 1, hour, hour + 1} and event["user_agent"] != oracle.GOOGLEBOT:
-            person = owners.get((site, user), user) if user == event["anonymous_id"] else user
-            plan = json.loads(event["properties"] or "{}").get("plan", NONE)
-            events.append(event | {"person": (site, person), "page": oracle.URLS[event["url"]][0]})
-            events[-1]["properties.plan"] = plan
-        seen.add(hour)
-    events.sort(key=lambda event: (event["timestamp"], event["partition"]))
-    for run, session in oracle.sessions_of(events):
-        for event in session:
-            event |= {"session": session, "session_user": run[0]["user_id"]}
-    return [event | oracle._dimensions(event["session"]) for event in events]
-
+from support.oracle import MINUTE
+from support.people import START, traffic, understood
 
 FILTERS = {
     (): lambda event: True,
@@ -77,7 +27,9 @@ FILTERS = {
 def world(tmp_path_factory):
     settings = Settings(data_dir=tmp_path_factory.mktemp("world"), ignored_referrers=oracle.IGNORED_REFERRERS)
     log = traffic(Random(7))
-    write_archive(settings, log)
+    write_archive(settings, log[:-300])
+    build(settings, threading.Event())
+    write_archive(settings, log[-300:])
     events = understood(log)
 
     def question(seed):

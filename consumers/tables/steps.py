@@ -1,0 +1,109 @@
+"""One step of a build: store some of the backlog, and write again the parts that it changes."""
+
+import msgspec
+
+from ...common.times import DAY
+from . import columns, views
+from .backlog import Backlog
+from .clean import Clean
+from .identities import Identities
+from .ledger import Kind, Ledger, Part
+from .parts import Writer, to_merge
+from .people import people
+from .reading import Reader, between, midnight
+from .views import during
+
+_WITH_PEOPLE: tuple[Kind, ...] = ("events", "bots", "sessions")
+_LOOK_COST = 1 / 50  # Of looking for changed people in a row, against writing it.
+
+
+class Step:
+    """Relations read the parts as they were before it, in `_old`."""
+
+    def __init__(self, reader: Reader, ledger: Ledger, backlog: Backlog, writer: Writer) -> None:
+        self._reader, self._ledger, self._backlog, self._writer = reader, ledger, backlog, writer
+        self._old = msgspec.structs.replace(ledger)
+        self._identities = Identities(reader, self._old, backlog)
+        self._clean = Clean(reader, self._old, backlog, self._identities)
+
+    def take_in(self) -> None:
+        clean, writer = self._clean, self._writer
+        cuts = {kind: writer.cuts(clean.new_events(None, None, kind), "timestamp") for kind in _WITH_PEOPLE[:2]}
+        clean.find_sessions(is_stored=True)
+        writer.drop([part for part in self._old.of("events", "bots") if part.day in self._backlog.voided])
+        for part in clean.moved:
+            self._write_again("events", [part])
+        for kind in _WITH_PEOPLE[:2]:
+            for day, start, end in cuts[kind]:
+                writer.add(kind, columns.to_stored(clean.new_events(start, end, kind)), day)
+        self._store_sessions()
+        self._store_sign_ins()
+        self._ledger.days = self._backlog.taken(self._reader)
+        self._ledger.since_people += abs(_records(self._ledger) - _records(self._old)) + bool(self._backlog.voided)
+
+    def merge(self) -> None:
+        for kind in _WITH_PEOPLE:
+            for parts in to_merge(self._old.of(kind)):
+                self._write_again(kind, parts)
+        for kind in ("sign_ins", "changes"):
+            for parts in to_merge(self._old.of(kind)):
+                self._writer.replace(kind, parts, f"FROM {self._reader.parts(parts)}", max(part.step for part in parts))
+
+    def follow_sign_ins(self, budget: float) -> None:
+        """Give their people to the rows of the parts that are furthest behind, writing about `budget` rows at most."""
+        ledger = self._ledger
+        for kind, part in sorted(((k, p) for k in _WITH_PEOPLE for p in ledger.of(k)), key=lambda found: found[1].step):
+            if budget <= 0:
+                break
+            if corrections := self._identities.corrections(part.step):
+                budget -= part.rows * _LOOK_COST
+                differ = f"{self._reader.parts([part])} e JOIN {corrections} c USING (anonymous_key)"
+                if self._reader.count(f"{differ} WHERE e.person_key <> c.person_key"):
+                    budget -= part.rows
+                    self._write_again(kind, [part])
+                    continue
+            newer = msgspec.structs.replace(part, step=self._old.step + 1)
+            ledger.parts = [newer if each is part else each for each in ledger.parts]
+        oldest = min((part.step for part in ledger.of(*_WITH_PEOPLE)), default=self._old.step + 1)
+        self._writer.drop([part for part in ledger.of("changes") if part.step <= oldest])
+
+    def make_people(self) -> None:
+        self._clean.find_sessions()
+        self._writer.drop(self._old.of("people"))
+        for query in people(self._reader, self._clean.events(None, None), self._clean.sessions(None, None)):
+            self._writer.add("people", query)
+        self._ledger.since_people = 0
+
+    def _write_again(self, kind: Kind, parts: list[Part]) -> None:
+        clean = self._clean
+        is_session = kind == "sessions"
+        query = f"FROM {clean.stored_sessions(parts)}" if is_session else columns.to_stored(clean.stored_events(parts))
+        self._writer.replace(kind, parts, query)
+
+    def _store_sessions(self) -> None:
+        reader, clean, new = self._reader, self._clean, self._clean.new_sessions()
+        if near := reader.near(self._old.of("sessions"), "touched", "first", "first"):
+            old, redone = (
+                f"FROM {each} SEMI JOIN touched USING (session_id)" for each in (clean.stored_sessions(near), new)
+            )
+            reader.create("same", f"SELECT session_id FROM (({old}) INTERSECT ({redone}))", is_table=True)
+            reader.create("gone", "FROM touched ANTI JOIN same USING (session_id)", is_table=True)
+            for part in reader.near(near, "gone", "first", "first"):
+                if reader.count(f"{reader.parts([part])} SEMI JOIN gone USING (session_id)"):
+                    query = f"FROM {clean.stored_sessions([part])} ANTI JOIN gone USING (session_id)"
+                    self._writer.replace("sessions", [part], query)
+            new = f"(FROM {new} ANTI JOIN same USING (session_id))"
+        for day, start, end in self._writer.cuts(new, "started_at"):
+            self._writer.add("sessions", f"FROM {new} WHERE {during('started_at', start, end)}", day)
+
+    def _store_sign_ins(self) -> None:
+        stored, voided = self._old.of("sign_ins"), self._backlog.voided
+        for part in {part for day in voided for part in between(stored, midnight(day), midnight(day) + DAY)}:
+            self._writer.replace("sign_ins", [part], f"FROM {self._reader.parts([part])} WHERE {views.not_on(voided)}")
+        self._writer.add("sign_ins", "FROM new_pairs")
+        if self._old.of(*_WITH_PEOPLE):
+            self._writer.add("changes", "FROM changes")
+
+
+def _records(ledger: Ledger) -> int:
+    return sum(day.rows for day in ledger.days.values())
