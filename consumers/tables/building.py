@@ -125,17 +125,13 @@ class _Build:
                 self._progress(_PHASE, total - backlog.size, total)
                 self._step(reader, backlog.first_step(reader, STEP_ROWS), Step.take_in, began)
                 backlog = survey(reader, ledger)
-            self._progress(_PHASE, total, total)
-            self._step(reader, backlog, Step.merge, began)
+            self._progress("Finding the people", 0, None)
             budget = float("inf") if self._is_thorough else max(total / 2, SMALL)
-            self._step(reader, backlog, lambda step: step.follow_sign_ins(budget), began)
+            self._step(reader, backlog, lambda step: step.tidy(budget, self._needs_people(began)), began)
             ledger.archive_version = table and table.version()
-            if self._needs_people(began):
-                self._progress("Finding the people", 0, None)
-                self._step(reader, backlog, Step.make_people, began)
             if not ledger.since_people:
                 ledger.people_at, ledger.people_version = began, ledger.archive_version
-            for kind, schema in zip(PUBLIC, _schemas(reader), strict=True):
+            for kind, schema in zip(PUBLIC, _schemas(reader, ledger), strict=True):
                 publish(self._archive, ledger, kind, schema, self._save)
         ledger.built_at, ledger.busy_at = began, None
         book.sweep(now_ms(), grace)
@@ -181,11 +177,14 @@ class _Build:
             raise ClickstreamError("Interrupted. The next build goes on from here.") from None
 
 
-def _schemas(reader: Reader) -> list[pa.Schema]:
-    """Of the public tables. A table with no rows has no file to tell."""
-    nothing, backlog = Ledger(), Backlog({}, (), ())
-    (clean := Clean(reader, nothing, backlog, Identities(reader, nothing, backlog))).find_sessions()
-    events, sessions = clean.events(None, None), clean.new_sessions()
-    queries = columns.to_stored(events), f"FROM {sessions}", next(people(reader, events, sessions))
+def _schemas(reader: Reader, ledger: Ledger) -> list[pa.Schema]:
+    """Of the public tables."""
+    if all(map(ledger.of, PUBLIC)):
+        queries = [f"FROM {reader.parts(ledger.of(kind)[:1])}" for kind in PUBLIC]
+    else:  # There is no file to tell.
+        nothing, backlog = Ledger(), Backlog({}, (), ())
+        (clean := Clean(reader, nothing, backlog, Identities(reader, nothing, backlog))).find_sessions()
+        events, sessions = clean.events(None, None), clean.new_sessions()
+        queries = [columns.to_stored(events), f"FROM {sessions}", next(people(reader, events, sessions))]
     reader.connection.execute("SET TimeZone = 'UTC'")
     return [reader.connection.sql(f"FROM ({query}) LIMIT 0").to_arrow_table().schema for query in queries]

@@ -55,7 +55,7 @@ class Clean:
         sessions, events = self._ledger.of("sessions"), self._standing("events")
         has_touched = find_touched(reader, new, sessions, events, self._backlog.voided, self._ours)
         near = reader.near(events, "touched", "first", "last") if has_touched else []
-        old = near and f"(FROM {self.stored_events(near)} SEMI JOIN touched USING (session_id))"
+        old = f"(FROM {self.stored_events(near)} SEMI JOIN touched USING (session_id))" if near else ""
         slots = views.session_slots(union(f"FROM {new}", old and f"FROM {old}"), self._definition)
         # As a view, it works out only the dimensions that are asked for.
         reader.create("session_slots", slots, is_table=is_stored or bool(old or self._held))

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 import pyarrow as pa
@@ -51,8 +51,8 @@ class Part(msgspec.Struct, frozen=True, array_like=True):
     """Its rows' people follow the sign-ins that were known at this step."""
 
     @property
-    def kind(self) -> str:
-        return self.path.partition("/")[0]
+    def kind(self) -> Kind:
+        return cast(Kind, self.path.partition("/")[0])
 
 
 class Day(msgspec.Struct, frozen=True):

@@ -55,8 +55,8 @@ class Writer:
         gone = {part.path for part in parts}
         self._ledger.parts = [part for part in self._ledger.parts if part.path not in gone]
 
-    def replace(self, kind: Kind, parts: Sequence[Part], query: str, step: int | None = None) -> None:
-        self.add(kind, query, parts[0].day, step)
+    def replace(self, parts: Sequence[Part], query: str, step: int | None = None) -> None:
+        self.add(parts[0].kind, query, parts[0].day, step)
         self.drop(parts)
 
     def abandon(self) -> None:

@@ -238,7 +238,7 @@ def explained(
         raise
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: object) -> str:
     return printable(str(error).partition("\n")[0][:300])
 
 

@@ -32,7 +32,7 @@ class Step:
         clean.find_sessions(is_stored=True)
         writer.drop([part for part in self._old.of("events", "bots") if part.day in self._backlog.voided])
         for part in clean.moved:
-            self._write_again("events", [part])
+            self._write_again([part])
         for kind in _WITH_PEOPLE[:2]:
             for day, start, end in cuts[kind]:
                 writer.add(kind, columns.to_stored(clean.new_events(start, end, kind)), day)
@@ -41,18 +41,25 @@ class Step:
         self._ledger.days = self._backlog.taken(self._reader)
         self._ledger.since_people += abs(_records(self._ledger) - _records(self._old)) + bool(self._backlog.voided)
 
-    def merge(self) -> None:
+    def tidy(self, budget: float, needs_people: bool) -> None:
+        """For a step with no backlog."""
+        self._merge()
+        self._follow_sign_ins(budget)
+        if needs_people:
+            self._make_people()
+
+    def _merge(self) -> None:
         for kind in _WITH_PEOPLE:
             for parts in to_merge(self._old.of(kind)):
-                self._write_again(kind, parts)
+                self._write_again(parts)
         for kind in ("sign_ins", "changes"):
             for parts in to_merge(self._old.of(kind)):
-                self._writer.replace(kind, parts, f"FROM {self._reader.parts(parts)}", max(part.step for part in parts))
+                self._writer.replace(parts, f"FROM {self._reader.parts(parts)}", max(part.step for part in parts))
 
-    def follow_sign_ins(self, budget: float) -> None:
+    def _follow_sign_ins(self, budget: float) -> None:
         """Give their people to the rows of the parts that are furthest behind, writing about `budget` rows at most."""
         ledger = self._ledger
-        for kind, part in sorted(((k, p) for k in _WITH_PEOPLE for p in ledger.of(k)), key=lambda found: found[1].step):
+        for part in sorted(ledger.of(*_WITH_PEOPLE), key=lambda part: part.step):
             if budget <= 0:
                 break
             if corrections := self._identities.corrections(part.step):
@@ -60,25 +67,25 @@ class Step:
                 differ = f"{self._reader.parts([part])} e JOIN {corrections} c USING (anonymous_key)"
                 if self._reader.count(f"{differ} WHERE e.person_key <> c.person_key"):
                     budget -= part.rows
-                    self._write_again(kind, [part])
+                    self._write_again([part])
                     continue
             newer = msgspec.structs.replace(part, step=self._old.step + 1)
             ledger.parts = [newer if each is part else each for each in ledger.parts]
         oldest = min((part.step for part in ledger.of(*_WITH_PEOPLE)), default=self._old.step + 1)
         self._writer.drop([part for part in ledger.of("changes") if part.step <= oldest])
 
-    def make_people(self) -> None:
+    def _make_people(self) -> None:
         self._clean.find_sessions()
         self._writer.drop(self._old.of("people"))
         for query in people(self._reader, self._clean.events(None, None), self._clean.sessions(None, None)):
             self._writer.add("people", query)
         self._ledger.since_people = 0
 
-    def _write_again(self, kind: Kind, parts: list[Part]) -> None:
+    def _write_again(self, parts: list[Part]) -> None:
         clean = self._clean
-        is_session = kind == "sessions"
+        is_session = parts[0].kind == "sessions"
         query = f"FROM {clean.stored_sessions(parts)}" if is_session else columns.to_stored(clean.stored_events(parts))
-        self._writer.replace(kind, parts, query)
+        self._writer.replace(parts, query)
 
     def _store_sessions(self) -> None:
         reader, clean, new = self._reader, self._clean, self._clean.new_sessions()
@@ -91,7 +98,7 @@ class Step:
             for part in reader.near(near, "gone", "first", "first"):
                 if reader.count(f"{reader.parts([part])} SEMI JOIN gone USING (session_id)"):
                     query = f"FROM {clean.stored_sessions([part])} ANTI JOIN gone USING (session_id)"
-                    self._writer.replace("sessions", [part], query)
+                    self._writer.replace([part], query)
             new = f"(FROM {new} ANTI JOIN same USING (session_id))"
         for day, start, end in self._writer.cuts(new, "started_at"):
             self._writer.add("sessions", f"FROM {new} WHERE {during('started_at', start, end)}", day)
@@ -99,7 +106,7 @@ class Step:
     def _store_sign_ins(self) -> None:
         stored, voided = self._old.of("sign_ins"), self._backlog.voided
         for part in {part for day in voided for part in between(stored, midnight(day), midnight(day) + DAY)}:
-            self._writer.replace("sign_ins", [part], f"FROM {self._reader.parts([part])} WHERE {views.not_on(voided)}")
+            self._writer.replace([part], f"FROM {self._reader.parts([part])} WHERE {views.not_on(voided)}")
         self._writer.add("sign_ins", "FROM new_pairs")
         if self._old.of(*_WITH_PEOPLE):
             self._writer.add("changes", "FROM changes")

@@ -12,19 +12,20 @@ from . import columns, views
 from .ledger import Part
 from .reading import Reader, between, midnight
 
-# A run has its browser's id throughout, though only one of its events may name it.
+# The times of each id that the last round has added to. A browser's are those of its users too, as only one
+# event of a run may name it.
 _REACH = """
     WITH spans AS (
         SELECT id, min(first) AS first, max(last) AS last FROM (
-            SELECT user_key AS id, first, last FROM links
-            UNION ALL SELECT browser_key, first, last FROM links WHERE browser_key IS NOT NULL
-        ) GROUP BY id
+            SELECT user_key AS id, first, last, round FROM links
+            UNION ALL SELECT browser_key, first, last, round FROM links WHERE browser_key IS NOT NULL
+        ) GROUP BY id HAVING max(round) = {}
     )
     FROM spans UNION ALL
     SELECT browser_key, min(s.first), max(s.last) FROM links JOIN spans s ON id = user_key
     WHERE browser_key IS NOT NULL GROUP BY browser_key"""
 _OF_SESSIONS = "session_id, user_key, browser_key, epoch_ms(started_at) AS first, epoch_ms(ended_at) AS last"
-_PLAIN_ROUNDS = 3
+_PLAIN_ROUNDS = 8
 
 
 def find_touched(
@@ -33,7 +34,7 @@ def find_touched(
     """Make `touched`, with each one's `session_id`, `first` and `last`. Returns whether there are any."""
     run, gap = reader.connection.execute, reader.definition.session_gap // MILLISECOND
     run("""CREATE OR REPLACE TABLE links (
-        session_id BIGINT, user_key BIGINT, browser_key BIGINT, first BIGINT, last BIGINT)""")
+        session_id BIGINT, user_key BIGINT, browser_key BIGINT, first BIGINT, last BIGINT, round INTEGER)""")
     reader.create("touched", "SELECT session_id, first, last FROM links WHERE session_id IS NOT NULL")
     if not sessions:
         return False
@@ -41,7 +42,7 @@ def find_touched(
     def link_events(source: str) -> None:
         run(f"""INSERT INTO links SELECT NULL, {views.key("site", "user_id")},
             if(anonymous_id <> user_id, {views.key("site", "anonymous_id")}, NULL),
-            epoch_ms(min(timestamp)), epoch_ms(max(timestamp)) FROM {source}
+            epoch_ms(min(timestamp)), epoch_ms(max(timestamp)), 0 FROM {source}
             GROUP BY 2, 3, epoch_ms(timestamp) // {DAY}""")
 
     def stored(parts: Sequence[Part]) -> str:
@@ -51,18 +52,18 @@ def find_touched(
     link_events(new)
     for start in map(midnight, voided):
         if cut := between(sessions, start, start + DAY):
-            run(f"INSERT INTO links FROM {stored(cut)} WHERE last >= {start} AND first < {start + DAY}")
-    if voided and (
-        rest := reader.near(events, "touched", "first", "last")
-    ):  # A run that is cut may get another browser.
+            run(f"INSERT INTO links SELECT *, 0 FROM {stored(cut)} WHERE last >= {start} AND first < {start + DAY}")
+    # A run that is cut may get another browser.
+    if voided and (rest := reader.near(events, "touched", "first", "last")):
         link_events(f"{columns.from_stored(reader.parts(rest))} SEMI JOIN touched USING (session_id)")
     for round in count():
         # Too many is no harm, and one anonymous id for everyone would otherwise take a round for each `session_gap`.
         margin = gap * 4 ** min(max(round - _PLAIN_ROUNDS, 0), 12)
-        if not (near := reader.near(sessions, reader.create("reach", _REACH, is_table=True), "first", "last", margin)):
+        reader.create("reach", _REACH.format(round), is_table=True)
+        if not (near := reader.near(sessions, "reach", "first", "last", margin)):
             break
         by_id = f"(SELECT *, unnest([user_key, browser_key]) AS id FROM {stored(near)})"
-        [(found,)] = reader.fetch(f"""INSERT INTO links SELECT DISTINCT s.* EXCLUDE (id) FROM {by_id} s
+        [(found,)] = reader.fetch(f"""INSERT INTO links SELECT DISTINCT s.* EXCLUDE (id), {round + 1} FROM {by_id} s
             JOIN reach r ON r.id = s.id AND s.last >= r.first - {margin} AND s.first <= r.last + {margin}""")
         if not found:
             break

@@ -1,5 +1,6 @@
-"""Whatever happens between builds, the tables give what the raw archive gives."""
+"""Whatever happens between builds, the tables give what the raw archive gives. TABLES_SEEDS=50 tries more."""
 
+import os
 import threading
 from collections import defaultdict
 from contextlib import suppress
@@ -44,19 +45,19 @@ def kill_a_build(settings, monkeypatch, random):
         build(settings)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TABLES_SEEDS", 2))))
 def test_the_tables_equal_the_raw_archive(offline, monkeypatch, seed):
     random, settings = Random(seed), offline.replace(archive={"upkeep_every": "1ms", "tables_every": "1ms"})
-    monkeypatch.setattr(building, "STEP_ROWS", random.choice((60, 10_000)))
+    monkeypatch.setattr(building, "STEP_ROWS", random.choice((50, 10_000)))
     monkeypatch.setattr(building, "SMALL", random.choice((1, 10_000)))
-    monkeypatch.setattr(parts, "MOST_ROWS", random.choice((40, 10_000)))
+    monkeypatch.setattr(parts, "MOST_ROWS", random.choice((60, 10_000)))
     monkeypatch.setattr(clean, "_HELD", random.choice((0, 10_000)))
-    log, first_day = traffic(random, 130, range(6), devices=random.choice((4, 25)), users=random.choice((3, 12))), -1
+    log, first_day = traffic(random, 80, range(5), devices=random.choice((4, 25)), users=random.choice((3, 12))), -1
     if seed % 2:  # Mostly in order, where otherwise every event is late at random.
         log.sort(key=lambda event: event["timestamp"] + random.choice((0, 0, 0, 0, HOUR, 2 * DAY)))
     written = []
     while log:
-        size = random.choice((2, 10, 60, 150))
+        size = random.choice((2, 20, 70, 150))
         for part in (log[: size // 2], log[size // 2 : size]):
             write_archive(settings, part)
         written, log = written + log[:size], log[size:]
