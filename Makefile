@@ -40,6 +40,8 @@ bench: install
 	$(BIN)/python benchmarks/funnel.py
 	$(BIN)/python benchmarks/large_events.py
 	$(BIN)/python benchmarks/durability.py
+	$(BIN)/python benchmarks/tracking_plan.py
+	$(BIN)/python benchmarks/recount.py
 
 chaos: install
 	@PYTHONPATH="$(CURDIR)/tests" exec $(BIN)/python -m chaos $(if $(SEED),--seed=$(SEED)) $(if $(SECONDS),--seconds=$(SECONDS)) \
