@@ -37,7 +37,8 @@ bench: install
 	$(BIN)/python benchmarks/collect.py
 	$(BIN)/python benchmarks/spool.py
 	$(BIN)/python benchmarks/archive.py
-	$(BIN)/python benchmarks/funnel.py
+	$(BIN)/python benchmarks/tables.py
+	$(BIN)/python benchmarks/queries.py
 	$(BIN)/python benchmarks/large_events.py
 	$(BIN)/python benchmarks/durability.py
 	$(BIN)/python benchmarks/tracking_plan.py

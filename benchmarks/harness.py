@@ -17,10 +17,13 @@ import psutil
 from clickstream.admin.local import LocalKafka
 from clickstream.analytics import stats
 from clickstream.common import Settings
+from clickstream.common.times import format_duration
 from clickstream.consumers.store import Store
 
 HERE = Path(__file__).absolute().parent
 WORK = ("-m", "clickstream.admin.cli", "work")
+NOISE = 1.25
+"""Repeats differ by this much, so it stands for "the same"."""
 
 _WATCH_SECONDS = 0.05
 # A small launcher does the timing, as a child inherits its parent's peak memory.
@@ -52,7 +55,10 @@ def cluster(throwaway: bool = True, properties: dict[str, object] | None = None)
 
 
 def variables(settings: Settings) -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith("CLICKSTREAM_")} | {
+    others = {name: value for name, value in os.environ.items() if not name.startswith("CLICKSTREAM_")}
+    if (every := settings.archive.tables_every) != Settings().archive.tables_every:  # An earlier release refuses it.
+        others["CLICKSTREAM_ARCHIVE__TABLES_EVERY"] = format_duration(every)
+    return others | {
         "PYTHONPATH": str(HERE),
         "CLICKSTREAM_DATA_DIR": str(settings.data_dir),
         "CLICKSTREAM_TOPIC__NAME": settings.topic.name,

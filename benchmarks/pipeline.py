@@ -1,4 +1,4 @@
-"""The whole pipeline on one machine: HTTP clients, a collector, Kafka, a metrics worker and an archive worker."""
+"""The whole pipeline on one machine: HTTP clients, a collector, Kafka, both workers, and the tables' builds."""
 
 import argparse
 import asyncio
@@ -7,8 +7,9 @@ import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 
 import peak
@@ -26,9 +27,17 @@ from clickstream.common.kafka.cluster import Cluster
 from clickstream.common.times import MINUTE, now_ms
 from clickstream.consumers.archive.projection import archive_projection
 from clickstream.consumers.store import Store
+from clickstream.consumers.tables.status import list_tables
 
 _CLI = ("-m", "clickstream.admin.cli")
 _LOOK_SECONDS = 0.1
+_KEEP_TABLES = """
+import os, threading
+os.environ["POLARS_MAX_THREADS"] = "1"
+from clickstream.common import load_settings
+from clickstream.consumers.tables.building import keep_tables
+keep_tables(load_settings(), threading.Event())
+"""
 
 
 class Watch:
@@ -85,7 +94,30 @@ def percentiles(seconds: list[float]) -> str:
     return f"p50 {cuts[49]:.2f} s, p99 {cuts[98]:.2f} s, longest {max(seconds):.2f} s, of {len(seconds):,}"
 
 
-def run_live(settings: Settings, requests: list[bytes], minutes: int, expected: dict[str, int]) -> tuple[Spent, int]:
+@contextmanager
+def builder(settings: Settings, every: timedelta) -> Iterator[psutil.Popen]:
+    """The archive worker's thread that keeps the tables, as a process of its own, so that its CPU can be told apart."""
+    given = variables(settings.replace(archive={"tables_every": every}))
+    with psutil.Popen([sys.executable, "-c", _KEEP_TABLES], env=given) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def report_builds(settings: Settings, building: psutil.Popen, archiving: float, events: int) -> None:
+    """A build that is under way has its CPU counted, and none of its events."""
+    check(building.poll(), None)
+    cpu, table = sum(building.cpu_times()[:2]), list_tables(settings)[0]
+    print(
+        f"Builds took {cpu:.0f} CPU s, and the archive worker {archiving:.0f} for {events:,} events. "
+        f"The tables have {table['rows'] or 0:,} events, and are {table['behind']:,} records behind the archive."
+    )
+
+
+def run_live(
+    settings: Settings, requests: list[bytes], minutes: int, expected: dict[str, int], build_every: timedelta
+) -> tuple[Spent, int]:
     """What the metrics worker spent, and on how many events."""
     with ExitStack() as stack:
         store = stack.enter_context(Store(settings))
@@ -93,6 +125,7 @@ def run_live(settings: Settings, requests: list[bytes], minutes: int, expected: 
         archive, metrics = (stack.enter_context(members(settings, kind)) for kind in ("archive", "metrics"))
         start_up, clients = metrics.cpu(), Clients(port, requests)
         parts = {"collector": collector, "metrics": metrics.processes[0], "archive": archive.processes[0]}
+        parts["tables"] = building = stack.enter_context(builder(settings, build_every))
         parts |= {"kafka": LocalKafka(settings.data_dir).brokers[0].process(), "clients": psutil.Process()}
         watch, began = Watch(settings, store, clients, parts), time.monotonic()
         with ThreadPoolExecutor() as pool:
@@ -102,6 +135,7 @@ def run_live(settings: Settings, requests: list[bytes], minutes: int, expected: 
                 clients.is_stopped = True
         load.result()
         rate = clients.accepted * 60 / (clients.ended - began)
+        report_builds(settings, building, archive.cpu(), clients.accepted)
         while stats(settings, store=store)["lag"]:
             check(parts["metrics"].poll(), None)
             watch.look(1)
@@ -124,6 +158,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=peak.EVENTS_A_MINUTE, help="in each minute, in whole hundreds")
     parser.add_argument("--minutes", type=int, default=10)
+    parser.add_argument("--build-every", type=int, default=2, help="minutes between builds of the tables")
     options = parser.parse_args()
     first = with_many_agents(peak.first_minute(now_ms() - MINUTE, options.events))
     requests, earlier = bodies(first), peak.earlier_visits(first, options.minutes)
@@ -131,12 +166,15 @@ def main() -> None:
     print(f"Each minute has {first['user_agent'].n_unique():,} user agents. {len(earlier):,} events come beforehand.")
     del first
     with cluster(throwaway=False) as settings:
+        settings = settings.replace(archive={"tables_every": timedelta(days=1)})  # They are left to `builder`.
         expected.update(fill(settings, earlier))
         behind, in_steps = fresh(settings, "behind", None), fresh(settings, "in-steps", None)
         del expected["duplicates"]  # The collector adds some if Kafka is slow to answer. `verify` checks them.
         for reader, kind in ((settings, "archive"), (settings, "metrics"), (behind, "metrics"), (in_steps, "metrics")):
             measure(reader, *WORK, kind, "--drain")
-        live, events = run_live(settings, requests, options.minutes, dict(expected))
+        live, events = run_live(
+            settings, requests, options.minutes, dict(expected), timedelta(minutes=options.build_every)
+        )
         drained = drain(behind, dict(expected))
         step = round(options.events * (settings.worker.commit_every / timedelta(minutes=1)))
         stepped = drain(in_steps.replace(worker={"batch_size": step}), dict(expected))

@@ -1,7 +1,8 @@
 """The peers, each in an environment of its own that is made on first use, in the user's cache folder.
 
-Each takes SERVERS TOPIC COUNT SCHEMA GROUP FOLDER, and prints counts to be added up, as lines of a time, a name
-and a number, between tabs. A minute has no name, a page has its hour, and `duplicates` and `sessions` have the time 0.
+Each of `COMMANDS` takes SERVERS TOPIC COUNT SCHEMA GROUP FOLDER, and prints counts to be added up, as lines of a time,
+a name and a number, between tabs. A minute has no name, a page has its hour, and `duplicates` and `sessions` have
+the time 0.
 """
 
 import hashlib
@@ -18,6 +19,7 @@ from clickstream.admin.local import toolchain
 _HERE = Path(__file__).absolute().parent
 _QUIX = ("quixstreams==3.28.1", "confluent-kafka==2.12.2", "rocksdict==0.3.29", "fastavro==1.14.0", "xxhash==4.1.0")
 _BYTEWAX = ("bytewax==0.21.1", "confluent-kafka==2.16.2", "pyruhvro==0.4.0", "pyarrow==27.0.0", "xxhash==4.1.0")
+_CHDB = ("chdb==4.4.0", "chdb-core==26.9.0")
 _JDK = "25"
 _JVM = ("-Xms2g", "-Xmx2g", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
 
@@ -44,6 +46,10 @@ def _java() -> list[object]:
 
     classes = toolchain.cached(_named("classes", _JDK, artifacts, source.read_text()), build)
     return [tools / "java", *_JVM, "-cp", f"{classes}{os.pathsep}{jars}", source.stem]
+
+
+def clickhouse() -> list[object]:
+    return _python("clickhouse", _CHDB)
 
 
 def _named(name: str, *contents: object) -> str:

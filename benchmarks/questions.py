@@ -1,0 +1,58 @@
+"""One question, asked several times in one process. It prints the answer, and each time's wall and CPU seconds."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from datetime import date
+from typing import Any
+
+from clickstream import analytics
+from clickstream.common import Settings, load_settings
+
+MEASURES = ("users", "sessions", "page_views", "events", "revenue")
+_ONE_DAY = {"start": date(2026, 1, 15), "end": date(2026, 1, 16)}
+
+
+def funnel(settings: Settings, **span: Any) -> list[int]:
+    return [step["users"] for step in analytics.funnel(settings, ["/", "cart.add", "purchase"], **span)["steps"]]
+
+
+def breakdown(settings: Settings, **span: Any) -> dict[str, list[int]]:
+    """Revenue is in cents. The totals have no name."""
+    report = analytics.explore(settings, by="channel", **span)
+    return {
+        row["value"]: [round(row[name] * 100) if name == "revenue" else row[name] for name in MEASURES]
+        for row in [report["totals"] | {"value": ""}, *report["breakdown"]]
+    }
+
+
+def retention(settings: Settings) -> list[tuple[str, int, int]]:
+    return [
+        (cohort["start"][:10], period["period"], period["users"])
+        for cohort in analytics.retention(settings)["cohorts"]
+        for period in cohort["periods"]
+        if period["users"]
+    ]
+
+
+QUESTIONS: dict[str, Callable[..., object]] = {
+    "funnel": funnel,
+    "breakdown": breakdown,
+    "retention": retention,
+    "journey": lambda settings, user: analytics.journey(settings, user)["sessions"],
+    "one day's funnel": lambda settings: funnel(settings, **_ONE_DAY),
+    "one day's breakdown": lambda settings: breakdown(settings, **_ONE_DAY),
+}
+
+
+def main(question: str, runs: str, *arguments: str) -> None:
+    settings = load_settings()
+    for _ in range(int(runs)):
+        wall, cpu = time.perf_counter(), time.process_time()
+        answer = QUESTIONS[question](settings, *arguments)
+        print(json.dumps([time.perf_counter() - wall, time.process_time() - cpu, answer]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
