@@ -5,7 +5,7 @@ import shutil
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import partial
 from itertools import islice
@@ -22,6 +22,7 @@ from clickstream.consumers.archive.projection import ArchiveProjection
 from clickstream.consumers.archive.table import Archive
 from clickstream.consumers.archive.upkeep import upkeep
 from clickstream.consumers.runtime.positions import Move, Position
+from clickstream.consumers.tables.building import build
 from clickstream.producers.simulator.traffic import traffic
 from clickstream.schemas.wire.batch import to_batch
 
@@ -58,16 +59,14 @@ def with_tables(month: Settings, copies: int) -> Settings:
     def make(settings: Settings) -> None:
         built_copy(before, settings)
         recent = _with_offsets(rows_of(month).filter(_IS_RECENT), _ends(month), copies - 1).collect()
-        for minute in recent.sort("received_at", "offset").group_by_dynamic("received_at", every="1m"):
-            _append(settings, minute[1])
+        for _, minute in recent.sort("received_at", "offset").group_by_dynamic("received_at", every="1m"):
+            _append(settings, [minute])
 
     return kept(Path(f"{before.data_dir}-built"), make)
 
 
 def built_copy(source: Settings, settings: Settings) -> None:
     """No file of an archive is changed in place, so links serve as copies."""
-    from clickstream.consumers.tables.building import build
-
     shutil.copytree(Archive(source).name, Archive(settings).name, copy_function=os.link)
     build(settings, threading.Event())
 
@@ -99,9 +98,9 @@ def _repeat(month: Settings, copies: int, settings: Settings) -> None:
     for number, ago in enumerate(reversed(range(copies))):
         earlier = pl.col("timestamp", "received_at", "day") - ago * APART
         renamed = pl.col("event_id", "user_id", "anonymous_id") + f"-{ago}"
-        for day in days:
-            of_day = _with_offsets(rows.filter(day=day), ends, number)
-            _append(settings, (of_day.with_columns(earlier, renamed) if ago else of_day.filter(~_IS_RECENT)).collect())
+        parts = (_with_offsets(rows.filter(day=day), ends, number) for day in days)
+        changed = (part.with_columns(earlier, renamed) if ago else part.filter(~_IS_RECENT) for part in parts)
+        _append(settings, (part.collect() for part in changed))
 
 
 def _ends(settings: Settings) -> dict[int, int]:
@@ -113,16 +112,14 @@ def _with_offsets(rows: pl.LazyFrame, ends: dict[int, int], copies_before: int) 
     return rows.with_columns(pl.col("offset") + end * copies_before)
 
 
-def _append(settings: Settings, rows: pl.DataFrame) -> None:
-    """As a worker commits, but of rows that are enriched already."""
-    if rows.is_empty():
-        return
-    table = (archive := Archive(settings)).open_to_write()
-    stored, ends = contents_of(table).positions, rows.group_by("partition").agg(pl.max("offset") + 1).rows()
-    moves = [
-        Move(p, stored.get(p), Position(0, "topic", max(end, stored[p].offset if p in stored else 0)))
-        for p, end in ends
-    ]
+def _append(settings: Settings, parts: Iterable[pl.DataFrame]) -> None:
+    """One commit as a worker makes it, but of rows that are enriched already."""
+    table, files, ends = (archive := Archive(settings)).open_to_write(), [], Counter[int]()
+    for rows in parts:
+        files += write_files(archive, rows)
+        ends |= dict(rows.group_by("partition").agg(pl.max("offset") + 1).rows())
+    stored = contents_of(table).positions
+    moves = [Move(p, stored.get(p), Position(0, "topic", end)) for p, end in ends.items()]
     if properties := new_properties(table, moves, []):
         set_properties(table, properties, ())
-    commit_files(table, list(write_files(archive, rows)), moves)
+    commit_files(table, files, moves)

@@ -4,14 +4,14 @@ import json
 import sys
 import time
 from collections.abc import Callable
-from datetime import date
+from datetime import datetime
 from typing import Any
 
 from clickstream import analytics
 from clickstream.common import Settings, load_settings
 
 MEASURES = ("users", "sessions", "page_views", "events", "revenue")
-_ONE_DAY = {"start": date(2026, 1, 15), "end": date(2026, 1, 16)}
+_ONE_DAY = {"start": datetime(2026, 1, 15), "end": datetime(2026, 1, 16)}
 
 
 def funnel(settings: Settings, **span: Any) -> list[int]:
