@@ -8,15 +8,29 @@ if TYPE_CHECKING:
     from ..consumers.bridge.preview import preview_bridge
     from ..consumers.runtime.app_members import work_app
     from ..consumers.runtime.members import work_metrics
+    from ..consumers.tables.status import list_tables
     from .erase.run import erase_users, list_erasures
+    from .tables import build_tables
     from .topics.changes import apply_topics
 
-__all__ = ["apply_topics", "erase_users", "list_erasures", "preview_bridge", "work_app", "work_bridge", "work_metrics"]
+__all__ = [
+    "apply_topics",
+    "build_tables",
+    "erase_users",
+    "list_erasures",
+    "list_tables",
+    "preview_bridge",
+    "work_app",
+    "work_bridge",
+    "work_metrics",
+]
 
 _MODULES = {
     "apply_topics": ".topics.changes",
+    "build_tables": ".tables",
     "erase_users": ".erase.run",
     "list_erasures": ".erase.run",
+    "list_tables": "..consumers.tables.status",
     "preview_bridge": "..consumers.bridge.preview",
     "work_app": "..consumers.runtime.app_members",
     "work_bridge": "..consumers.bridge.members",

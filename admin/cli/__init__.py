@@ -26,6 +26,7 @@ from . import (
     running,
     servers,
     setup,
+    tables,
     topics,
 )
 from .options import Globals
@@ -38,7 +39,7 @@ app = typer.Typer(
 )
 for commands in (running, bridge, servers, events, numbers, queries, replay, personal, redact, setup):
     app.add_typer(commands.app)
-for commands in (kafka, topics, groups, offsets, dlq, plan):
+for commands in (kafka, topics, groups, offsets, dlq, plan, tables):
     app.add_typer(commands.app, name=commands.__name__.rpartition(".")[2])
 
 
