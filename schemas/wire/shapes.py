@@ -4,6 +4,7 @@ Our JSON may have any extra keys, and is a page view unless it says otherwise. S
 under another name would be counted as a page view, without its revenue.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +13,12 @@ _NAMES = ("event", "eventName", "event_name", "Event", "EventName", "EventType",
 # These may as well describe a page, as in `"type": "article"`. `e` is of Snowplow's trackers.
 _VAGUE_NAMES = ("type", "kind", "action", "e", "name")
 _PAGE_VIEWS = frozenset({"page", "pageview", "pageviewed", "view", "pv"})
-_ACTIONS = frozenset(
-    {"track", "identify", "group", "alias", "screen", "event", "click", "purchase", "refund", "signup", "addtocart"}
-    | {"ordercompleted", "se", "ue", "pp", "tr", "ti"}
+_KINDS_OF_PAGE = frozenset({"track", "group", "screen", "event"})
+_ACTIONS = _KINDS_OF_PAGE.union(
+    {"identify", "alias", "click", "purchase", "refund", "signup", "addtocart", "ordercompleted"},
+    {"se", "ue", "pp", "tr", "ti"},
 )
+_OF_PAGE = re.compile("ur[il]|path|page|href|location", re.IGNORECASE)
 _TIMES = ("time", "event_time", "originalTimestamp", "collector_tstamp", "derived_tstamp", "dtm", "timestamp_micros")
 _ENVELOPES = ("batch", "events", "data")
 _AMPLITUDE_IDS = ("insert_id", "$insert_id", "amplitude_id", "device_id")
@@ -27,7 +30,9 @@ TELLING_KEYS = frozenset({*_NAMES, *_VAGUE_NAMES, "event_properties"})
 def foreign_sign(document: Mapping[str, Any]) -> str | None:
     """What shows that this JSON would be counted wrongly as one of our events, or None."""
     get = document.get
-    if not (get("eventType") or get("event_type")) and (name := _name_of_type(document)):
+    if get("eventType"):
+        return None
+    if not get("event_type") and (name := _name_of_type(document)):
         return f"it has `{name}` in place of `eventType`"
     if "event_properties" in document and "properties" not in document and any(map(get, _AMPLITUDE_IDS)):
         return "it has Amplitude's `event_properties` in place of `properties`"
@@ -45,16 +50,30 @@ def undated_sign(document: Mapping[str, Any]) -> str | None:
 def _name_of_type(document: Mapping[str, Any]) -> str | None:
     """The key that says what happened, unless the event is a page view that we read whole."""
     get = document.get
-    has_page = get("url") or (get("page") and type(get("page")) is str)
-    for name in filter(get, _NAMES):
-        if not has_page or _word(document[name]) not in _PAGE_VIEWS:
-            return name
-    for name in filter(get, _VAGUE_NAMES):
-        word = _word(document[name])
-        lacks_page = not has_page and name != "name"
-        if word and (word in _ACTIONS or lacks_page or (get("revenue") and word not in _PAGE_VIEWS)):
+    page = get("url") or (type(get("page")) is str and get("page"))
+    words = {name: _word(document[name]) for name in filter(get, (*_NAMES, *_VAGUE_NAMES))}
+    for name, word in words.items():
+        if word in _PAGE_VIEWS and name != "name":
+            if not page and ("page" not in word or _has_page_elsewhere(document)):
+                return name
+            if all(words[other] in _PAGE_VIEWS for other in words.keys() & _NAMES):
+                return None
+        elif name in _NAMES or (word and _is_action(name, word, page, get("revenue"))):
             return name
     return None
+
+
+def _is_action(name: str, word: str, page: Any, revenue: Any) -> bool:
+    """`"type": "event"` on /events/1 describes its page, and so does `"name": "Signup"` on /signup."""
+    if (revenue and word not in _PAGE_VIEWS) or (not page and name != "name"):
+        return True
+    return word in _ACTIONS and not ((name == "name" or word in _KINDS_OF_PAGE) and word in str(page).lower())
+
+
+def _has_page_elsewhere(value: Any, depth: int = 3) -> bool:
+    """As in `page_url` or `context.page.url`, where it would not be counted."""
+    items = value.items() if depth and type(value) is dict else ()
+    return any(item and (_OF_PAGE.search(key) or _has_page_elsewhere(item, depth - 1)) for key, item in items)
 
 
 def _word(value: Any) -> str:

@@ -29,6 +29,10 @@ FOREIGN = {
     "kind": ANN | {"kind": "purchase", "url": "/thanks"},
     "action": ANN | {"action": "subscribe"},
     "name with revenue": ANN | {"name": "Upgrade", "url": "/", "revenue": 5},
+    "an event on any page": ANN | {"type": "event", "url": "/", "name": "play"},
+    "a signup on its page": ANN | {"type": "signup", "url": "/signup"},
+    "a view of something else": ANN | {"action": "view", "video": "v1"},
+    "two names that differ": ANN | {"event": "page_view", "eventName": "purchase", "url": "/"},
 }
 OURS = {
     "a page's type and name": (ANN | {"url": "/", "type": "article", "name": "Tea", "action": "edit"}, "page_view"),
@@ -37,6 +41,12 @@ OURS = {
     "Segment's other names": (SEGMENT | {"url": "/"}, "page_view"),
     "a time and data": (ANN | {"event_type": "play", "time": 12, "data": [1], "device_id": "d"}, "play"),
     "no page": (ANN | {"name": "Ann", "event": None}, "page_view"),
+    "a page view with no page": (ANN | {"event": "page_view"}, "page_view"),
+    "a page with no URL": (ANN | {"type": "page", "name": "Signup"}, "page_view"),
+    "a page view that came of a click": (ANN | {"event": "pageview", "url": "/", "action": "click"}, "page_view"),
+    "an event's page": (ANN | {"type": "event", "url": "/events/1"}, "page_view"),
+    "a page that is named for an action": (ANN | {"name": "Signup", "url": "/signup"}, "page_view"),
+    "Amplitude's names as properties": (ANN | {"eventType": "a", "event_properties": {}, "device_id": "d"}, "a"),
 }
 
 
