@@ -8,11 +8,13 @@ import signal
 import threading
 import tomllib
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from urllib.request import urlopen
 
 import pytest
 from confluent_kafka import Producer
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from clickstream.admin import preview_bridge, work_app, work_bridge
 from clickstream.admin.configuration import shown_settings
@@ -22,10 +24,12 @@ from clickstream.analytics import stats
 from clickstream.common import ClickstreamError, Settings
 from clickstream.common.kafka.cluster import Cluster
 from clickstream.common.kafka.properties import producer_properties
+from clickstream.common.kafka.topics import topic_config
 from clickstream.consumers import App
 from clickstream.consumers.runtime.groups import Groups
 from clickstream.consumers.runtime.sources import Source
 from clickstream.consumers.store import Store
+from clickstream.producers.client import sender
 from support import ROOT, wait_for
 from support.bridging import as_bytes, bridged, drain_bridge, make_topic, produce
 from support.pipeline import cli, cli_json, drain, environment, read_topic
@@ -132,6 +136,31 @@ def test_it_is_a_group_that_lags_pauses_and_reports_and_handlers_see_its_events(
 
     work_app(app, settings, threading.Event(), drain=True)
     assert sorted(seen) == ["ann", "bob", "bob"]
+
+
+def test_it_outlasts_a_client_that_fails_for_good_and_loses_nothing(settings, topic, monkeypatch, caplog):
+    def limit_batches(size):
+        entry = ConfigEntry("max.message.bytes", str(size), incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", settings.topic.name, incremental_configs=[entry])
+        cluster.admin.incremental_alter_configs([resource])[resource].result()
+        wait_for(lambda: topic_config(cluster, settings.topic.name)["max.message.bytes"] == str(size))
+
+    cluster = Cluster(settings)
+    limit_batches(100)
+    produce(settings, topic, [{"uid": "ann", "revenue": 5}])
+    # With this property, any refused batch is fatal to the client.
+    gapless = {"enable.gapless.guarantee": True}
+    monkeypatch.setattr(sender, "producer_properties", lambda given: producer_properties(given) | gapless)
+    with ThreadPoolExecutor(1) as thread:
+        bridging = thread.submit(drain_bridge, settings, topic)
+        try:
+            wait_for(lambda: "was replaced" in caplog.text or bridging.done())
+        finally:
+            limit_batches(1 << 20)
+        bridging.result()
+    assert "was replaced" in caplog.text
+    assert totals(settings, "events", "revenue") == [1, 5]
+    assert not list_letters(settings, ALL)
 
 
 def test_a_transactional_topic_gives_only_what_was_committed(settings, topic):
