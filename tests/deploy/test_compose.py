@@ -21,6 +21,7 @@ from clickstream.admin.local import toolchain
 from clickstream.admin.local.broker import is_free
 from clickstream.common import Settings
 from clickstream.common.kafka.cluster import Cluster
+from clickstream.common.settings import load_settings
 from support import COMMAND, ROOT, wait_for
 from support.collector import post, request
 from support.pipeline import cli_json
@@ -29,10 +30,35 @@ from support.postgres import Postgres
 BROKERS = ["kafka-1", "kafka-2", "kafka-3"]
 
 
+def composed(*options, **variables):
+    program = toolchain.conda_packages("docker-compose", ["docker-compose"]) / "bin" / "docker-compose"
+    command = [program, *options, "config", "--format=json"]
+    return json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | variables))["services"]
+
+
 @pytest.fixture(scope="module")
 def services():
-    program = toolchain.conda_packages("docker-compose", ["docker-compose"]) / "bin" / "docker-compose"
-    return json.loads(subprocess.check_output([program, "config", "--format=json"], cwd=ROOT))["services"]
+    return composed()
+
+
+def test_a_plan_and_a_cookieless_source_reach_the_services(services, tmp_path, monkeypatch):
+    given = {
+        "CLICKSTREAM_TRACKING_PLAN__PATH": str(tmp_path),
+        "CLICKSTREAM_TRACKING_PLAN__MODE": "block",
+        "CLICKSTREAM_TIMEZONE": "Europe/Berlin",
+        "CLICKSTREAM_COLLECTOR__SOURCES": '[{"key": "k", "cookieless": true}]',
+    }
+    planned = composed("-f", "docker-compose.yml", "-f", "deploy/compose.plan.yml", "--profile=bridge", **given)
+    for name in ("collector", "worker", "archive", "bridge", "dashboard"):
+        with monkeypatch.context() as patch:
+            for variable, value in planned[name]["environment"].items():
+                patch.setenv(variable, value)
+            settings = load_settings()
+        *others, mount = planned[name]["volumes"]
+        assert others == services.get(name, {}).get("volumes", [])
+        assert (mount["source"], mount["target"]) == (str(tmp_path), str(settings.tracking_plan.path))
+        assert (settings.tracking_plan.mode, settings.zone.key) == ("block", "Europe/Berlin")
+        assert settings.collector.has_cookieless
 
 
 def test_ports_are_on_loopback_and_data_is_in_volumes(services):
