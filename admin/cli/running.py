@@ -85,7 +85,8 @@ class _Screen:
         lines += [f"Your own clicks on {dashboard}/shop show up in it."] if self._demo else []
         lines += ["", f"clickstream is up. Ctrl-C stops it. In a second terminal, in {Path.cwd()}, try:", ""]
         lines += [f"  {command}{' --demo' * self._demo} {rest}" for rest in _TO_PASTE + _IN_THE_DEMO * self._demo]
-        lines += [f"""  curl {collector}/v1/events -d '{{"userId": "me", "url": "/hello"}}'"""]
+        key = " -u YOUR_KEY:" if self._settings.collector.sources else ""
+        lines += [f"""  curl {collector}/v1/events{key} -d '{{"userId": "me", "url": "/hello"}}'"""]
         console.print("\n".join([*lines, ""]), soft_wrap=True)
 
 

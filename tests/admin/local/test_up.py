@@ -1,7 +1,10 @@
 import json
 import re
+import shlex
+import shutil
 import signal
 import socket
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +15,7 @@ from clickstream.analytics import stats
 from clickstream.common import Settings
 from clickstream.common.times import DAY, HOUR, now_ms
 from clickstream.consumers.store import Store, tables
-from support import wait_for
+from support import require, wait_for
 from support.collector import post, request
 from support.pipeline import cli, cli_json, drain
 
@@ -71,6 +74,17 @@ def units_by_sku(event):
 
 def collector_of(up):
     return SimpleNamespace(url=wait_for(lambda: re.search(r"curl (\S+)/v1/events", up.log()))[1])
+
+
+def test_the_sample_request_has_a_place_for_a_key_where_one_is_needed(settings, spawn):
+    require(shutil.which("curl"), "curl")
+    up = spawn(settings.replace(collector={"port": 0, "sources": [{"key": "hidden"}]}, dashboard={"port": 0}), "up")
+    sample = wait_for(lambda: re.search(r"curl .*'", up.log()))[0]
+    reply = subprocess.check_output([*shlex.split(sample.replace("YOUR_KEY", "hidden")), "--noproxy", "*"])
+    assert json.loads(reply)["accepted"] == 1
+    up.terminate()
+    assert up.wait(60) == 0
+    assert "hidden" not in up.log()
 
 
 def test_an_app_that_stops_is_tried_again_and_takes_nothing_with_it(settings, spawn):
