@@ -22,7 +22,10 @@ from .sources import Source
 log = logging.getLogger(__name__)
 
 NOT_COOKIELESS = "The tag has data-cookieless, but its key's source lacks cookieless = true"
-_NO_ADDRESS = "the source is cookieless, so an event that a server passes on needs a userId, or the visitor's ip"
+_NO_ADDRESS = (
+    "the source is cookieless, so an event that a server passes on needs the visitor's ip as one address, "
+    "or a userId that is not its anonymousId"
+)
 _WARNINGS = {
     "own_anonymous_id": "the source is cookieless, so the tracker's anonymous id was replaced. "
     "The tracker may still store it: add data-cookieless to the tag, or turn the tracker's storage off",

@@ -129,7 +129,7 @@ def test_who_is_one_visitor(collector, settings):
     assert metric(collector, "unreadable_revenue_total") == 0
     assert codes(send(collector, {"eventId": "unforwarded"}, "")) == ["proxy_address"]
     (refused,) = send(collector, segment, agent="analytics-python/2", path="/v1/t")["rejected"]
-    assert "needs a userId, or the visitor's ip" in refused["message"]
+    assert "needs the visitor's ip as one address, or a userId that is not its anonymousId" in refused["message"]
 
     events = {event.event_id: event for event in stored_events(settings)}
     visitor = events["first"].user_id
