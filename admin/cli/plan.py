@@ -68,6 +68,6 @@ def report(settings: Settings, show: Show, **asked: Any) -> None:
     found = violations(settings, **asked)
     hours = ("first_hour", "last_hour")
     rows = [row | {name: row[name][:16].replace("T", " ") for name in hours} for row in found["violations"]]
-    show(found["violations"], heading(found), table(rows) if rows else "No violations.")
+    show(found["violations"], heading(found), table(rows) if rows else "No violation is recorded.")
     for note in found["notes"]:
         log.info("%s", note)

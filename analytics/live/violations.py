@@ -60,6 +60,9 @@ def violations(
         span != asked and "The range was widened to whole hours.",
         len(found) > limit and f"These are the {limit:,} largest of {len(found):,} rows.",
         not settings.tracking_plan.path and "No plan is set. `clickstream plan draft FOLDER` makes a first one.",
+        settings.tracking_plan.path
+        and not found
+        and "An event is checked when it is counted. `clickstream replay` checks earlier ones against today's plan.",
     ]
     return {
         "site": site,

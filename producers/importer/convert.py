@@ -49,11 +49,15 @@ class Converter:
         settings: Settings,
         visitors: Visitors,
         rows: Callable[[], Iterable[object]] = tuple,
+        retype: Callable[[str, dict[str, Any]], None] | None = None,
     ) -> None:
-        """`rows` gives all that there are, for a date or an amount that its own row leaves open."""
+        """`rows` gives all that there are, for a date or an amount that its own row leaves open.
+
+        `retype` is given the event's type and the cells that become its properties, and may change those.
+        """
         self._rows, self.site, self._visitors, self._types = rows, options.site, visitors, columns.types
         self.fields = fields = {FIELD_NAMES[field]: found for field, found in columns.fields.items()}
-        self._order = columns.order
+        self._order, self._retype = columns.order, retype
         zone = UTC if columns.is_utc else settings.zone
         mark = "point" if "revenue" in fields and fields["revenue"].make else None
         self.rules = Rules(
@@ -92,6 +96,8 @@ class Converter:
         else:
             content = _content(cells)
         given["properties"] = {name: value for name, value in content.items() if name not in self.mapped}
+        if self._retype:
+            self._retype(given.get("event_type") or "page_view", given["properties"])
         if "properties" in self.fields:
             given["properties"] |= self.properties(cells)
         record = self.rules.record(given, defaults or self.defaults)

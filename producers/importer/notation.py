@@ -112,9 +112,11 @@ def _zone_by_offset(name: str | None, offset: int | None) -> tzinfo | None:
 
 
 class Amounts:
-    def __init__(self, mark: DecimalMark | None, survey: Survey, usual: DecimalMark | None = None) -> None:
+    def __init__(
+        self, mark: DecimalMark | None, survey: Survey, usual: DecimalMark | None = None, of: str = "revenue"
+    ) -> None:
         """`usual` counts where nothing in the column shows a mark."""
-        self._given_mark, self._survey = mark, survey
+        self._given_mark, self._survey, self._of = mark, survey, of
         self._usual_mark: DecimalMark | None = usual
 
     def parse(self, value: Any) -> tuple[Decimal | None, str | None]:
@@ -129,13 +131,13 @@ class Amounts:
         if self._given_mark:
             marks = [mark for mark in marks if mark == self._given_mark]
         if not parts or not marks:
-            raise ValueError(f"the revenue {text[:60]!r} is not an amount")
+            raise ValueError(f"the {self._of} {text[:60]!r} is not an amount")
         mark = marks[0]
         if len(marks) > 1 and re.search("[.,]", parts[4]):
             mark = self._surveyed_mark
         if mark is None:
             raise ClickstreamError(
-                f"In the revenue {text!r} the mark could be for decimals or thousands, and the other rows do not "
+                f"In the {self._of} {text!r} the mark could be for decimals or thousands, and the other rows do not "
                 "settle it.\nAdd --decimal comma or --decimal point."
             )
         digits = re.sub(r"[^\d.]" if mark == "point" else r"[^\d,]", "", parts[4]).replace(",", ".")

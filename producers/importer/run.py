@@ -11,16 +11,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from ...common.errors import ClickstreamError
 from ...common.kafka.cluster import Cluster
 from ...common.process import Progress, no_progress
 from ...common.settings import Settings
+from ...schemas.plan import open_plan
 from ...schemas.redaction import redactor_of
 from ...schemas.rules import InvalidEvent
 from ..client.bulk import BulkSender
 from ..violations import Gate
 from . import mapping
+from .cell_types import CellTypes
 from .columns import convert_columns, fits_columns
 from .convert import Converter
 from .doubts import Doubts
@@ -136,6 +139,7 @@ class _Reading:
         gate: Gate | None,
     ) -> None:
         self._settings, self._options, self._gate = settings, options, gate
+        self._plan = gate.plan if gate else open_plan(settings)
         self._staging, self._rejects, self._progress = staging, rejects, progress
         self._visitors = Visitors(settings)
         self._opener = Opener(options, scratch, self._visitors)
@@ -156,11 +160,14 @@ class _Reading:
         if found.has_own_ids:
             self._staging.count_copies_once(number)
         self._doubts = Doubts("eventType" in {*found.fields, *chosen} or is_log)
+        names = [column[0] for column in columns if not column[1:]]
+        is_untyped = table.format in ("CSV", "TSV")
+        types = CellTypes(self._plan, names, self._options.decimal, table.rows) if self._plan and is_untyped else None
         if is_export:
             converter = ExportConverter(table, self._options, redactor_of(self._settings.redact))
         else:
-            converter = Converter(found, self._options, self._settings, self._visitors, table.rows)
-        names = [column[0] for column in columns if not column[1:]]
+            retype = types.read if types else None
+            converter = Converter(found, self._options, self._settings, self._visitors, table.rows, retype)
         if table.blocks and isinstance(converter, Converter) and fits_columns(converter, names):
             blocks = table.blocks()
             with ThreadPoolExecutor(1, "import-read") as thread:
@@ -170,7 +177,7 @@ class _Reading:
                     report.skipped_because.update(block.skipped)
                     report.read += sum(block.skipped.values())
                     for part in block.parts(_PART_BYTES):
-                        self._read_block(number, name, part, converter)
+                        self._read_block(number, name, part, converter, types)
         else:
             for place, row in enumerate(table.rows()):
                 self._read_row(number, name, row, place, converter)
@@ -181,13 +188,14 @@ class _Reading:
             report.warnings.append(f"{name}: {doubt}")
             log.warning("%s: %s", name, doubt)
 
-    def _read_block(self, number: int, name: str, block: Block, converter: Converter) -> None:
+    def _read_block(self, number: int, name: str, block: Block, converter: Converter, types: CellTypes | None) -> None:
         first, is_left = self._report.read, np.zeros(0, bool)
         if len(block.lines):
             records, is_left = convert_columns(converter, block.cells)
+            if types and (retyped := [each for each, names in types.columns.items() if names - converter.mapped]):
+                records = _leave(records, records["event_type"].is_in(retyped).to_numpy(), is_left)
             if self._gate and (wrong := list(self._gate.plan.problems_of(records))):  # They are rejected as rows.
-                is_wrong = np.isin(np.arange(len(records)), wrong)
-                is_left[~is_left], records = is_wrong, records.filter(~is_wrong)
+                records = _leave(records, np.isin(np.arange(len(records)), wrong), is_left)
             self._staging.add_columns(records, number, first + block.places().filter(~is_left))
             self._report.read += len(records)
             self._doubts.see(records["user_id"], len(records), records["url"].is_not_null().any())
@@ -234,3 +242,9 @@ class _Reading:
         if self._staging.count and not self._page_views:
             log.warning("No row has the type page_view. To make every row one, add --map eventType=")
         return report
+
+
+def _leave(records: pl.DataFrame, chosen: np.ndarray, is_left: np.ndarray) -> pl.DataFrame:
+    """The records less the `chosen`, whose rows are marked in `is_left` to be read one by one."""
+    is_left[~is_left] = chosen
+    return records.filter(~chosen)

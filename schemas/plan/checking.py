@@ -15,7 +15,7 @@ from ..revenue import segment_stage
 from ..rules import Fields
 from .folder import depth_of, read_entries
 from .names import BUILT_IN_TYPES, added_properties
-from .problems import explain
+from .problems import explain, refusing_text
 from .violations import Violation
 
 with needing_extra("plan", "A tracking plan"):
@@ -72,6 +72,13 @@ class Plan:
         if currency is not None and "currency" in of_money:
             properties.setdefault("currency", currency)
         return found if validator.is_valid(properties) else found + explain(validator, properties, self._is_removed)
+
+    def never_text(self, names: Collection[str]) -> dict[str, set[str]]:
+        """For each type with an entry, those of these properties that no text can fit."""
+        return {
+            event_type: refusing_text(validator.iter_errors({name: "" for name in names if name not in ignored}))
+            for event_type, (validator, ignored, _) in self._entries.items()
+        }
 
     def _is_removed(self, name: str) -> bool:
         return name.lower() in self._denied or names_address(name)

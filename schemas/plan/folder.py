@@ -1,14 +1,18 @@
 """Reading a plan's folder into validators. A reference can reach the folder's own files, and nothing else."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
+from pydantic import AnyUrl, TypeAdapter
+
 from ...common.errors import ClickstreamError, needing_extra
+from .keywords import slips
 from .names import TYPE_KEYWORD
 
 with needing_extra("plan", "A tracking plan"):
@@ -101,6 +105,8 @@ def _document(file: Path, folder: Path) -> Any:
         raise _broken(file, f"is nested more than {MAX_SCHEMA_NESTING} deep") from None
     if type(document) not in (dict, bool):
         raise _broken(file, "is not a JSON Schema, which is an object")
+    if slip := next(slips(document), None):
+        raise _broken(file, slip)
     return document
 
 
@@ -154,18 +160,28 @@ class _Backtracking:
         return jsonschema_rs.validator_for({"pattern": pattern}, pattern_options=options, offline=True).is_valid
 
 
-def _format(parse: Callable[[str], object], colon_at: int) -> Callable[[str], bool]:
+def _format(parse: Callable[[str], object], shape: str) -> Callable[[str], bool]:
+    """The parsers take more than the format means, such as a date alone, so the text's start has a `shape` too."""
+    has_shape = re.compile(shape).match
+
     def fits(text: str) -> bool:
         try:
-            return bool(parse(text.upper())) and text[colon_at : colon_at + 1] == ":"
+            parse(text.upper())
         except ValueError:
             return False
+        return bool(has_shape(text))
 
     return fits
 
 
-# JSON Schema wants a zone in both. pydantic names these formats for values that have none too.
-_FORMATS = {"date-time": _format(datetime.fromisoformat, 13), "time": _format(time.fromisoformat, 2)}
+# pydantic names these formats for values that JSON Schema's own would refuse: a time with no zone, a duration with a
+# fraction or a sign, and a URL as browsers write it.
+_FORMATS = {
+    "date-time": _format(datetime.fromisoformat, ".{13}:"),
+    "time": _format(time.fromisoformat, "..:"),
+    "duration": _format(TypeAdapter(timedelta).validate_python, "-?P"),
+    "uri": _format(TypeAdapter(AnyUrl).validate_python, r"\S+\Z"),
+}
 
 
 def _broken(file: Path, fault: str) -> ClickstreamError:

@@ -68,6 +68,18 @@ def explain(validator: Any, properties: dict[str, Any], is_removed: Callable[[st
     return tuple(islice(dict.fromkeys(f"{each.field or 'properties'}: {each.reason}" for each in found), MAX_PROBLEMS))
 
 
+def refusing_text(errors: Iterable[Any]) -> set[str]:
+    """Of properties that are all text, those that these errors refuse for that alone."""
+    found = set[str]()
+    for error in errors:
+        kind, keyword = error.kind, getattr(error.kind, "keyword", error.kind.name)
+        if keyword in ("anyOf", "oneOf") and all(kind.context):
+            found |= set.intersection(*map(refusing_text, kind.context))
+        elif keyword == "type" or (keyword in ("enum", "const") and str not in map(type, _options(keyword, kind))):
+            found.update(error.instance_path)
+    return found
+
+
 class _Excerpt:
     """The start of a value. An error about a part that was `cut` may be the excerpt's own."""
 
@@ -133,10 +145,14 @@ def _reason(keyword: str, kind: Any) -> str:
     if keyword == "multipleOf":
         return f"must be a multiple of {kind.multiple_of}"
     if keyword in ("enum", "const"):
-        options = kind.options if keyword == "enum" else [kind.expected_value]
+        options = _options(keyword, kind)
         listed = " or ".join(json.dumps(option, ensure_ascii=False, default=str) for option in options[:20])
         return f"must be {listed}" if len(listed) <= 80 else f"must be one of its {len(options):,} value(s)"
     return _REASONS.get(keyword, f"breaks the rule {keyword}")
+
+
+def _options(keyword: str, kind: Any) -> list[Any]:
+    return kind.options if keyword == "enum" else [kind.expected_value]
 
 
 def _field(error: Any) -> str:

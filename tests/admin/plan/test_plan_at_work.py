@@ -77,6 +77,14 @@ def test_each_violation_in_the_topic_is_recorded_once_and_changes_no_number(sett
     assert (rows(settings), stats(settings, by="event_type")) == ([], numbers)
 
 
+def test_an_empty_report_does_not_pass_unchecked_history_for_right(settings):
+    send(settings, [event(1, "20")])
+    drain(settings)
+    said = cli(planned(settings), "plan", "report")
+    assert "No violation is recorded." in said.stdout
+    assert "`clickstream replay` checks earlier ones" in said.stderr
+
+
 def test_erasing_a_person_takes_their_violations_and_leaves_the_others(settings):
     settings, later = planned(settings), "2026-03-09T09:00:00Z"
     theirs = event(1, properties={"price": 1, "marker": 1}, userId="bob")
@@ -202,3 +210,38 @@ def test_the_examples_in_the_docs_work(offline):
     as_file([event(1)])
     assert cli_json(offline, "plan", "check", "events.jsonl", cwd=".")["ok"]
     assert not offline.data_dir.exists()
+
+
+CELLS = {
+    "price": {"type": "number"},
+    "seats": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
+    "stars": {"enum": [1, 2, 3]},
+    "gift": {"type": "boolean"},
+    "tags": {"type": "array"},
+    "zip": {"type": ["string", "number"]},
+}
+
+
+@pytest.mark.parametrize("mode", ["warn", "block"])
+def test_a_csv_cell_has_the_type_that_the_plan_gives_it(settings, mode):
+    rows = ['purchase;1.234;2;3;TRUE;["a"];01067', "purchase;19,9;NULL;;false;;", "click;5;;;;;", "purchase;ABC1;;;;;"]
+    lines = [f"ann;2026-03-01T09:0{n}:00Z;{row}\n" for n, row in enumerate(rows)]
+    Path("a.csv").write_text("".join([f"user;time;event;{';'.join(CELLS)}\n", *lines]))
+    with_plan = planned(settings, mode, {"purchase": {"properties": CELLS}})
+    (wrong,) = check_files(with_plan, ["a.csv"], ImportOptions())["examples"]
+    assert wrong["line"] == 5 and wrong["reason"].endswith(TEXT)
+    import_files(with_plan, ["a.csv"])
+    assert [json.dumps(each.properties) for each in stored_events(settings)] == [
+        '{"price": 1234, "seats": 2, "stars": 3, "gift": true, "tags": ["a"], "zip": "01067"}',
+        '{"price": 19.9, "gift": false}',
+        '{"price": "5"}',
+        *['{"price": "ABC1"}'] * (mode == "warn"),
+    ]
+    import_files(settings, ["a.csv"])
+    assert len({each.event_id for each in stored_events(settings)}) == 4
+
+
+def test_a_csv_number_that_could_be_two_is_not_guessed(offline):
+    Path("a.csv").write_text("user,time,event,price\nann,2026-03-01,purchase,1.234\n")
+    assert "the column price '1.234'" in cli(planned(offline), "plan", "check", "a.csv", status=1).stderr
+    cli(planned(offline), "plan", "check", "a.csv", "--decimal", "point")

@@ -1,11 +1,11 @@
 import json
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Literal
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, HttpUrl
 
 from clickstream.schemas.plan.checking import Plan
 from clickstream.schemas.plan.violations import Labels
@@ -37,6 +37,8 @@ class Order(BaseModel, extra="forbid"):
     cart: UUID | None = None
     at: datetime | None = None
     slot: time | None = None
+    took: timedelta | None = None
+    link: HttpUrl | None = None
     shares: dict[str, Item] = {}
     payment: Annotated[Card | Invoice, Field(discriminator="kind")] | None = None
 
@@ -49,6 +51,9 @@ def problems(schema, properties, revenue=None, currency=None, denied=()):
 def test_what_a_model_writes_fits_its_own_schema():
     order = Order(total="9.5", items=[Item(sku="A")], cart=UUID(int=1), at=datetime(2026, 1, 1), slot=time(0))
     assert problems(Order.model_json_schema(), order.model_dump_json()) == []
+    for took in (timedelta(0), timedelta(seconds=1.5), timedelta(days=-1), timedelta(days=400, seconds=3605)):
+        order = Order(total=1, took=took, link="https://shop.example/é?size[]=S|M")
+        assert problems(Order.model_json_schema(), order.model_dump_json()) == []
 
 
 @pytest.mark.parametrize(
@@ -59,6 +64,10 @@ def test_what_a_model_writes_fits_its_own_schema():
         ({"tier": "secret"}, ['tier: must be "free" or "pro"']),
         ({"cart": "secret"}, ["cart: must have the format uuid"]),
         ({"at": "2026-01-01"}, ["at: must have the format date-time"]),
+        (
+            {"took": "00:01:30", "link": "/cart"},
+            ["link: must have the format uri", "took: must have the format duration"],
+        ),
         ({"items": [{"sku": "secret"}, {"sku": "other"}]}, ["items[].sku: does not match its pattern"]),
         ({"gift": {"quantity": 0}}, ["gift.quantity: must be at least 1", "gift.sku: is missing"]),
         ({"shares": {"secret": {"sku": 1}, "sku": {"sku": 1}}}, ["shares.*.sku: must be text"]),

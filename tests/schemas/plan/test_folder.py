@@ -66,6 +66,10 @@ def test_no_reference_reaches_the_network_or_a_file_outside(tmp_path):
         (b'{"title": "caf\xe9"}', "is not JSON in UTF-8"),
         ([], "is not a JSON Schema"),
         ({"properties": {"price": {"type": "float"}}}, "is not a valid JSON Schema at properties/price/type"),
+        ({"price": "number"}, "has 'price', which checks nothing. Put it in 'properties'"),
+        ({"type": "object", "price": {"type": "number"}}, "has 'price', which checks nothing"),
+        ({"properties": {}, "require": ["price"]}, "has 'require', which checks nothing. Write 'required'"),
+        ({"properties": {"a": {"anyOf": [{"items": {"min_length": 1}}]}}}, "has 'min_length', .* Write 'minLength'"),
         ({"pattern": "("}, "is not a valid JSON Schema"),
         ({"patternProperties": {"(?=a)": {}}}, "is not a valid JSON Schema"),
         ({"$ref": "#/$defs/lost"}, "is not a valid JSON Schema.*lost"),
@@ -78,6 +82,13 @@ def test_a_broken_file_is_named_with_the_cause(content, cause):
     with pytest.raises(ClickstreamError, match=rf"plan/refund\.json {cause}") as raised:
         Plan(write_plan({"purchase": PURCHASE, "refund": content}))
     assert len(str(raised.value).splitlines()) == 2
+
+
+def test_notes_and_data_in_a_schema_are_no_misspelt_keywords():
+    notes = {"owner": "growth", "note": "", "x-require": 1, "examples": [{"require": 1}], "discriminator": {}}
+    schema = notes | {"properties": {"require": {"const": {"item": 1}, "example": 1}}}
+    plan = Plan(write_plan({"order": schema, "free": {"description": "Anything.", "x-owner": "growth"}}))
+    assert plan.problems("order", '{"require": {"item": 1}}', None, None) == plan.problems("free", "", None, None) == ()
 
 
 def test_a_missing_or_empty_folder_is_no_plan():

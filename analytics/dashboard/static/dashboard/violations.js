@@ -6,7 +6,7 @@ import { quiet, table } from "./parts.js";
 const SHOWN = 8;
 
 export function violations({ violations, mode }) {
-  if (!violations.length) return quiet("No event of the last day violates the plan.");
+  if (!violations.length) return quiet("No violation is recorded for the last day.");
   const hasBlocked = mode === "block" || violations.some((row) => row.blocked);
   const text = (value) => h("td", { title: value }, value ?? "–");
   const line = ({ event_type, problem, source, version, events, blocked, first_hour, last_hour }) =>
