@@ -13,14 +13,16 @@ os.environ["POLARS_MAX_THREADS"] = "1"  # As in a worker.
 
 import polars as pl
 import psutil
-from harness import HERE, WORK, check, cluster, fresh, measure, report
+from harness import HERE, WORK, check, cluster, fresh, measure, report, target
 from workload import fill, simulated
 
 from clickstream.analytics import sql
 from clickstream.common import Settings
 from clickstream.common.kafka.properties import bootstrap_servers
 from clickstream.common.times import DAY
+from clickstream.consumers.archive.files import table_files
 from clickstream.consumers.archive.projection import ArchiveProjection
+from clickstream.consumers.archive.table import Archive
 from clickstream.consumers.archive.upkeep import upkeep
 from clickstream.consumers.runtime.positions import Move, Position
 from clickstream.producers.simulator.traffic import traffic
@@ -56,7 +58,7 @@ def commit(commits: int) -> None:
     """Upkeep comes after every 60 commits, as it does at the default settings."""
     records = list(islice(traffic(time.time_ns() // 10**6, 20, 1000, seed=1), _PARTITIONS * _ROWS))
     events = pl.DataFrame(to_batch(records))
-    row, times = pl.int_range(pl.len()), []
+    row, times, openings, medians = pl.int_range(pl.len()), [], [], []
     with tempfile.TemporaryDirectory(prefix="clickstream-bench-") as folder:
         settings = Settings(data_dir=Path(folder)).replace(archive={"upkeep_every": "1ms"})
         projection = ArchiveProjection(settings)
@@ -70,15 +72,28 @@ def commit(commits: int) -> None:
             end = Position(0, "topic", (done + 1) * _ROWS)
             projection.apply(batch, [Move(partition, stored.get(partition), end) for partition in range(_PARTITIONS)])
             times.append(time.perf_counter() - began)
+            if done % 7 == 0:  # At every distance from a checkpoint and from upkeep.
+                openings.append(opening(settings))
             if done % 60 == 59:
                 upkeep(settings, threading.Event())
             if len(times) == max(commits // 5, 1):
                 median, memory = statistics.median(times) * 1000, psutil.Process().memory_info().rss >> 20
                 print(
-                    f"Up to commit {done + 1:5}: median {median:.0f} ms, most {max(times) * 1000:.0f} ms, {memory} MiB"
+                    f"Up to commit {done + 1:5}: median {median:.0f} ms, mean {statistics.mean(times) * 1000:.0f} ms, "
+                    f"most {max(times) * 1000:.0f} ms, {memory} MiB. "
+                    f"Opening it: {statistics.median(openings or [0]) * 1000:.0f} ms"
                 )
-                times.clear()
+                medians.append(median)
+                times, openings = [], []
+        target("The last fifth of the commits against the first", medians[-1] / medians[0], at_most=1.2)
         check(sql(settings, "SELECT count(*) AS n FROM records"), [{"n": commits * len(events)}])
+
+
+def opening(settings: Settings) -> float:
+    """The seconds that every query spends on finding the archive's files."""
+    began, table = time.perf_counter(), Archive(settings).open()
+    check(bool(table and table_files(table)), True)
+    return time.perf_counter() - began
 
 
 def compact(days: int) -> None:

@@ -21,6 +21,8 @@ ACTIONS = "clickstream.actions"
 
 _VERSIONED = re.compile(rf"{LOG}/(\d{{20}})\.(json|checkpoint\..*parquet)")
 _RECENT = 50  # More than are written between one worker's commit and its fsync.
+KEPT_VERSIONS = 400
+"""Delta lists the log several times for each commit and once for each query, so its length is bounded."""
 
 
 def entry_name(version: int) -> str:
@@ -66,6 +68,15 @@ def log_damage(files: FileSystem) -> LogDamage:
     lost = [version for version, size in sorted(entries.items()) if version < first and not size]
     lost += [version for version in range(first, newest + 1) if not _is_whole(files, version)]
     return LogDamage(bad, lost, first if base < 0 and first in lost else None)
+
+
+def surplus(files: FileSystem, newest: int) -> list[str]:
+    """The files that none of the last `KEPT_VERSIONS` versions needs, oldest first."""
+    names = sorted(file.path for file in files.get_file_info(FileSelector(LOG)))
+    old = [found for name in names if (found := _VERSIONED.fullmatch(name)) and int(found[1]) <= newest - KEPT_VERSIONS]
+    bases = (int(found[1]) for found in reversed(old) if found[2] != "json" and has_footer(files, found[0]))
+    base = next(bases, 0)
+    return [found[0] for found in old if int(found[1]) < base]
 
 
 def read(files: FileSystem, name: str) -> bytes:

@@ -43,7 +43,9 @@ ROW_GROUP = 1 << 17
 WITH_STATISTICS = ("timestamp", *POSITION, "enrichment")
 
 _STATISTICS = "delta.dataSkippingStatsColumns"
-_PROPERTIES = {
+NO_CLEANUP = {"delta.enableExpiredLogCleanup": "false"}
+"""Or else each commit would ask for the age of every file in the log. Upkeep cleans it."""
+_PROPERTIES = NO_CLEANUP | {
     "clickstream.format": str(VERSION),
     _STATISTICS: ",".join(WITH_STATISTICS),
     "delta.checkpointInterval": "20",

@@ -15,10 +15,11 @@ from ..metrics.definition import Definition
 from ..runtime import instruments
 from . import compaction
 from .contents import EXPIRED_BEFORE, set_properties
-from .files import DataFile, commit_files, damaged_files, removals, remove_unused_files, table_files
+from .files import DataFile, commit_files, damaged_files, delete_files, removals, remove_unused_files, table_files
+from .log import surplus
 from .replacing import Replacements, persist
 from .rows import outdated_files
-from .table import Archive
+from .table import NO_CLEANUP, Archive
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def upkeep(settings: Settings, stop: threading.Event) -> bool:
     ):
         return False
     with archive.guard():
-        claim, first_day = {_BEGUN_AT: str(now)}, ""
+        claim, first_day = NO_CLEANUP | {_BEGUN_AT: str(now)}, ""
         if age := settings.archive.expire_after:
             cutoff = max(now - age // MILLISECOND, 0) // DAY * DAY
             if any(file.day < f"{from_ms(cutoff):%Y-%m-%d}" for file in table_files(table)):
@@ -69,7 +70,9 @@ def upkeep(settings: Settings, stop: threading.Event) -> bool:
             persist(table, lambda: remove_unused_files(archive, table, {file.day for file in unread}))
             table.create_checkpoint()
             archive.sync_log()
+            archive.check_log()  # An empty entry is the only sign that its rows are missing.
             table.cleanup_metadata()
+            delete_files(archive, surplus(archive.files, table.version()))
             instruments.UPKEEPS.labels("done").inc()
     return True
 

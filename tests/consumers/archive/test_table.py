@@ -15,15 +15,17 @@ from uuid import uuid4
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
+from deltalake.exceptions import DeltaError
 from pyarrow.fs import FileSelector
 
 from clickstream.analytics import sql
 from clickstream.common import ClickstreamError
-from clickstream.common.errors import Unavailable
+from clickstream.common.errors import Damaged, Unavailable
+from clickstream.consumers.archive import log
 from clickstream.consumers.archive import projection as module
 from clickstream.consumers.archive import upkeep as upkeep_module
 from clickstream.consumers.archive.contents import contents_of, set_properties
-from clickstream.consumers.archive.files import write_files
+from clickstream.consumers.archive.files import commit_files, write_files
 from clickstream.consumers.archive.projection import ArchiveProjection
 from clickstream.consumers.archive.table import Archive
 from clickstream.consumers.archive.upkeep import upkeep
@@ -154,6 +156,43 @@ def test_upkeep_clears_litter_and_old_log_and_no_user_is_named_in_the_log(offlin
     assert not litter.exists()
     assert not (folder / "_delta_log" / f"{1:020}.json").exists()
     assert (len(archived(offline)), ArchiveProjection(offline).positions()) == (15, positions)
+
+
+def logged(settings):
+    """The versions that have a file in the log."""
+    found = Archive(settings).files.get_file_info(FileSelector(log.LOG))
+    return sorted({int(file.base_name[:20]) for file in found if file.base_name[0].isdigit()})
+
+
+@on_both_storages
+def test_the_log_keeps_its_last_versions_and_a_writer_from_before_them_commits_nothing(offline, monkeypatch):
+    monkeypatch.setattr(log, "KEPT_VERSIONS", 4)
+    offline = offline.replace(archive={"upkeep_every": "1ms"})
+    write_archive(offline, events(4, partition=0))
+    idle, stale = ArchiveProjection(offline), Archive(offline).open()
+    rows, moves = batch(idle.positions(), events(4, NOON + 1, partition=0))
+    for step in range(1, 5):
+        write_archive(offline, events(4, NOON + step, partition=0))
+        assert upkeep(offline, NEVER)
+    archive, versions = Archive(offline), logged(offline)
+    assert stale.version() + 1 < versions[0] <= versions[-1] - 4 and len(versions) <= 8
+    assert DeltaTable(archive.name, versions[0], archive.options).file_uris()
+    with pytest.raises(DeltaError):
+        commit_files(stale, [], moves)
+    with pytest.raises(Conflict):
+        idle.apply(rows, moves)
+    assert (logged(offline), len(archived(offline)), idle.positions()[0].offset) == (versions, 20, 20)
+
+
+@pytest.mark.parametrize("storage", ["s3"])
+def test_an_empty_entry_is_not_cleaned_away(offline, monkeypatch):
+    monkeypatch.setattr(log, "KEPT_VERSIONS", 0)
+    for step in range(2):
+        write_archive(offline, events(1, NOON + step))
+    Archive(offline).write(log.entry_name(logged(offline)[-1]), b"")
+    with pytest.raises(Damaged):
+        upkeep(offline.replace(archive={"upkeep_every": "1ms"}), NEVER)
+    assert logged(offline)[0] == 0
 
 
 def put(settings, *names):
