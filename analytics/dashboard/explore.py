@@ -7,6 +7,7 @@ from typing import Any
 
 from starlette.datastructures import QueryParams
 
+from ...common.process import Progress
 from ...common.settings import Settings
 from ...common.times import Grain, now_ms, to_ms
 from ..queries.explore import explore
@@ -21,22 +22,24 @@ class Explore:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    def questions(self) -> dict[str, Callable[[QueryParams], Any]]:
+    def questions(self) -> dict[str, Callable[[QueryParams, Progress], Any]]:
         """By their paths under /api/."""
         return {"users": self._users} | {
             each.__name__: partial(self._ask, each) for each in (funnel, retention, journey)
         }
 
-    def _users(self, query: QueryParams) -> dict[str, Any]:
+    def _users(self, query: QueryParams, progress: Progress) -> dict[str, Any]:
         span, is_open = period(query, self._settings.zone, now_ms()), _is_open(query)
         grains: list[Grain] = ["day"] if is_open else span.grains()
         every: Grain = choice(query, "every", grains, "day" if is_open else span.usual_grain())
-        report = self._ask(explore, query, every=every)
+        report = self._ask(explore, query, progress, every=every)
         if is_open and report["series"]:
             span = span._replace(start=to_ms(datetime.fromisoformat(report["series"][0]["start"])))
         return report | dense(report, span, every, now_ms()) | {"by": query.get("by") or None}
 
-    def _ask(self, function: Callable[..., Any], query: QueryParams, **settled: Any) -> dict[str, Any]:
+    def _ask(
+        self, function: Callable[..., Any], query: QueryParams, progress: Progress, **settled: Any
+    ) -> dict[str, Any]:
         times = period(query, self._settings.zone, now_ms()).times | ({"start": None} if _is_open(query) else {})
         arguments = arguments_for(function, query, **times, **settled)
         return function(self._settings, timeout=self._settings.dashboard.query_timeout, **arguments)

@@ -1,5 +1,6 @@
 """The dashboard's server: its URLs, and the status that each kind of failure gets."""
 
+import asyncio
 import html
 import socket
 import threading
@@ -22,6 +23,7 @@ from starlette.types import ASGIApp
 
 from ...common.errors import ClickstreamError, WrongChoice
 from ...common.health import Health
+from ...common.process import Progress
 from ...common.settings import Settings
 from ...common.web import Server, bind, health_routes, url_at
 from ...schemas.dimensions import TABLE
@@ -31,10 +33,11 @@ from .explore import Explore
 from .guards import content_policy, guarded
 from .live import Live
 from .pipeline import Pipeline
-from .pools import Pool
+from .pools import Pool, Unfinished
 
-Question = Callable[[QueryParams], Any]
+Question = Callable[[QueryParams, Progress], Any]
 
+_PATIENCE_SECONDS = 1  # A browser has six connections for all of its panels.
 _STATIC = Path(__file__).with_name("static")
 _SECONDS = prometheus_client.Histogram(
     "clickstream_dashboard_request_seconds", "Time taken to answer the dashboard's API.", ["path", "status"]
@@ -101,35 +104,52 @@ def application(settings: Settings, health: Health, *, demo: bool = False) -> It
         pipeline = stack.enter_context(closing(Pipeline(settings)))
         sources: dict[tuple[str, int], dict[str, Question]] = {
             ("store", 4): {
-                "sites": live.sites,
-                "overview": live.overview,
-                "breakdown": live.breakdown,
-                "pipeline/refusals": live.refusals,
-                "pipeline/violations": live.violations,
+                "sites": _to_its_end(live.sites),
+                "overview": _to_its_end(live.overview),
+                "breakdown": _to_its_end(live.breakdown),
+                "pipeline/refusals": _to_its_end(live.refusals),
+                "pipeline/violations": _to_its_end(live.violations),
             },
             # Each of these may use archive.query_memory.
             ("archive", 2): explore.questions(),
             ("Kafka cluster", 4): {
-                f"pipeline/{name}": getattr(pipeline, name.replace("-", "_"))
+                f"pipeline/{name}": _to_its_end(getattr(pipeline, name.replace("-", "_")))
                 for name in ("status", "throughput", "groups", "events", "dead-letters")
             },
         }
         for (name, threads), questions in sources.items():
-            pool = stack.enter_context(closing(Pool(name, threads, settings.dashboard.query_timeout)))
+            pool = stack.enter_context(closing(Pool(name, threads, len(questions), settings.dashboard.query_timeout)))
             routes += [Route(f"/api/{path}", partial(_answer, pool, path, ask)) for path, ask in questions.items()]
         yield guarded(Starlette(routes=routes), settings.dashboard)
 
 
 async def _answer(pool: Pool, path: str, question: Question, request: Request) -> Response:
     began, query = time.monotonic(), request.query_params
+    patience = _PATIENCE_SECONDS if "respond-async" in request.headers.get("prefer", "") else None
+    asking = asyncio.create_task(pool.ask(path, str(query), partial(question, query), patience))
+    leaving = asyncio.create_task(_disconnected(request))
+    await asyncio.wait([asking, leaving], return_when=asyncio.FIRST_COMPLETED)
+    leaving.cancel()
     try:
-        response = JSONResponse(await pool.ask((path, str(query)), partial(question, query)))
+        response = Response(status_code=499) if asking.cancel() else JSONResponse(asking.result())
+    except Unfinished as work:
+        response = JSONResponse({"state": "running" if work.is_begun else "waiting", "seconds": int(work.seconds)}, 202)
     except ClickstreamError as error:
         status = 400 if isinstance(error, WrongChoice) else 504 if isinstance(error, TimedOut) else 503
         response = JSONResponse({"error": str(error)}, status)
     _SECONDS.labels(path, response.status_code).observe(time.monotonic() - began)
     response.headers["cache-control"] = "no-store"
     return response
+
+
+async def _disconnected(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+def _to_its_end(question: Callable[[QueryParams], Any]) -> Question:
+    """One that cannot be interrupted."""
+    return lambda query, _progress: question(query)
 
 
 def _snippets(settings: Settings, collector: str) -> list[dict[str, Any]]:

@@ -4,12 +4,13 @@ import threading
 import uuid
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
-from functools import partial
+from functools import partial, wraps
 from types import SimpleNamespace
 
 import pytest
 
 from clickstream.admin.topics.changes import apply_topics
+from clickstream.analytics.dashboard import explore
 from clickstream.analytics.dashboard import server as dashboard
 from clickstream.common import Settings
 from clickstream.common.web import url_of
@@ -49,6 +50,25 @@ def serving(settings, demo=False):
 def serve():
     with ExitStack() as stack:
         yield lambda settings: stack.enter_context(serving(settings))
+
+
+@pytest.fixture
+def stuck(monkeypatch):
+    """The users whose journeys have begun. None ends before `stuck.release()`."""
+
+    class Begun(list):
+        release = (gate := threading.Event()).set
+
+    @wraps(journey := explore.journey)
+    def slow(settings, user, **asked):
+        begun.append(user)
+        begun.gate.wait(120)
+        return journey(settings, user, **asked)
+
+    begun = Begun()
+    monkeypatch.setattr(explore, "journey", slow)
+    yield begun
+    begun.release()
 
 
 @pytest.fixture(scope="module")

@@ -241,3 +241,17 @@ def test_a_figure_that_cannot_span_days_says_so_once_and_in_its_card(settings, s
     page.goto(f"{url}/?period=7d&site=shop")
     expect(page.locator(".tile b").first).to_have_text("2")
     expect(page.locator(".caveat")).to_have_count(0)
+
+
+def test_slow_panels_say_so_and_leave_the_browser_connections_for_the_others(offline, stuck, serve, page):
+    url = serve(offline.replace(dashboard={"query_timeout": "2m"})).url
+    tabs = [page.context.new_page() for _ in range(6)]
+    for number, tab in enumerate(tabs):
+        tab.goto(f"{url}/?view=explore&tool=journey&user={number}")
+    expect(panel(tabs[0], "Journey")).to_contain_text(re.compile(r"Still working… \d+ s"))
+    expect(panel(tabs[-1], "Journey")).to_contain_text("Waiting for other queries")
+    page.goto(f"{url}/?view=explore&tool=retention")
+    expect(panel(page, "Retention")).to_contain_text("Nobody came")
+    stuck.release()
+    expect(panel(tabs[-1], "Journey")).to_contain_text("no events of this user")
+    expect(tabs[-1].get_by_role("progressbar")).to_have_count(0)

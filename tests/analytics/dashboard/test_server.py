@@ -2,14 +2,13 @@
 
 import base64
 import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from functools import wraps
 
 import pytest
 
-from clickstream.analytics.dashboard import explore, live
+from clickstream.analytics.dashboard import live, pools
+from clickstream.analytics.dashboard import server as dashboard
 from clickstream.analytics.dashboard.server import listen
 from clickstream.common import ClickstreamError
 from clickstream.consumers.metrics.projection import MetricsProjection
@@ -147,26 +146,13 @@ def test_kafka_can_be_down(offline, serve):
             assert {(reply.status, "Kafka" in reply.body["error"]) for reply in replies} == {(503, True)}
 
 
-@pytest.fixture
-def stuck(monkeypatch):
-    """The users whose journeys have begun. None ends before `stuck.release()`."""
-
-    class Begun(list):
-        release = (gate := threading.Event()).set
-
-    begun = Begun()
-    slow = wraps(explore.journey)(lambda _, user, **__: (begun.append(user), begun.gate.wait(120), {})[2])
-    monkeypatch.setattr(explore, "journey", slow)
-    yield begun
-    begun.release()
-
-
 def test_slow_queries_hold_up_nothing_else_and_two_run_at_a_time(offline, stuck, serve):
     server = serve(offline.replace(dashboard={"query_timeout": "2m"}))
     with ThreadPoolExecutor(6) as pool:
         replies = pool.map(server.get, [f"/api/journey?user={number}" for number in range(6)])
         wait_for(lambda: len(stuck) >= 2)
-        assert (server.get("/api/overview").status, len(stuck)) == (200, 2)
+        others = ("overview", "users", "retention", "funnel?step=a")
+        assert ([server.get(f"/api/{path}").status for path in others], len(stuck)) == ([200] * 4, 2)
         stuck.release()
         assert [reply.status for reply in replies] == [200] * 6
 
@@ -176,3 +162,23 @@ def test_a_slow_query_times_out_and_asking_again_adds_no_work(offline, stuck, se
     wait_for(lambda: server.get("/api/journey?user=a").status == 504 and stuck)
     assert "dashboard.query_timeout" in server.get("/api/journey?user=a").body["error"]
     assert stuck == ["a"]
+
+
+def test_slow_work_goes_on_between_requests_and_its_answer_is_given_once(offline, stuck, serve, monkeypatch):
+    monkeypatch.setattr(dashboard, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(pools, "_RETURN_SECONDS", 120)
+    server = serve(offline.replace(dashboard={"query_timeout": "2m"}))
+
+    def ask(user):
+        return server.get(f"/api/journey?user={user}", Prefer="respond-async")
+
+    replies = [ask(user) for user in "abca"]
+    assert [(it.status, it.body["state"]) for it in replies] == [(202, "running")] * 2 + [
+        (202, "waiting"),
+        (202, "running"),
+    ]
+    stuck.release()
+    wait_for(lambda: len(stuck) == 3)
+    for user in "abca":
+        wait_for(lambda user=user: ask(user).status == 200)
+    assert sorted(stuck) == ["a", "a", "b", "c"]

@@ -5,8 +5,9 @@ const RETRY_MS = 2000;
 const sources = new Map();
 
 /**
- * The newest answer, as {data, error, stale}. It is asked for again every `seconds`, and when `version` changes.
- * After the parameters change, the old data stays, as `stale`, so that the page does not jump.
+ * The newest answer, as {data, error, stale, working}. It is asked for again every `seconds`, and when `version` changes.
+ * After the parameters change, the old data stays, as `stale`, so that the page does not jump. While the next answer
+ * takes long, `working` has what the server says of it.
  */
 export function ask(name, path, parameters, seconds, version) {
   if (!sources.has(name)) sources.set(name, {});
@@ -14,7 +15,7 @@ export function ask(name, path, parameters, seconds, version) {
   const url = `api/${path}${query(parameters)}`;
   if (source.url !== url) {
     source.request?.abort();
-    Object.assign(source, { url, request: null, error: null, stale: true, due: 0, rested: 0 });
+    Object.assign(source, { url, request: null, error: null, working: null, stale: true, due: 0, rested: 0 });
   }
   if (source.version !== version) source.due = source.rested;
   Object.assign(source, { seconds, version, wanted: true });
@@ -44,9 +45,18 @@ async function load(source) {
   let status, body;
   try {
     // A page opened as user:password@host may not fetch a relative address.
-    const reply = await fetch(new URL(source.url, location.origin + location.pathname), { signal: request.signal });
-    status = reply.status;
-    body = await reply.json();
+    const url = new URL(source.url, location.origin + location.pathname);
+    // Slow work is asked for a second at a time, so that the browser's six connections go round all of the panels.
+    do {
+      status = undefined;
+      const reply = await fetch(url, { signal: request.signal, headers: { prefer: "respond-async" }, cache: "no-store" });
+      status = reply.status;
+      body = await reply.json();
+      if (status === 202 && !request.signal.aborted) {
+        source.working = body;
+        changed();
+      }
+    } while (status === 202);
   } catch {
     body = {
       error: status ? `The dashboard failed with status ${status}.` : "The dashboard's server does not answer.",
@@ -57,7 +67,7 @@ async function load(source) {
   // A slow question is asked less often, so that an open tab never keeps the server busy.
   const rested = began + Math.min(3 * took, took + 15_000);
   const wait = body.error && status !== 400 && status !== 504 ? RETRY_MS : source.seconds * 1000;
-  Object.assign(source, { request: null, stale: false, rested, due: Math.max(began + wait, rested) });
+  Object.assign(source, { request: null, working: null, stale: false, rested, due: Math.max(began + wait, rested) });
   Object.assign(source, body.error ? { data: null, error: body.error, status } : { data: body, error: null });
   changed();
 }

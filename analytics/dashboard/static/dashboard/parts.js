@@ -31,14 +31,20 @@ export const banner = ({ title, detail }) =>
     h("a", { href: "?view=pipeline" }, "See the pipeline"),
   );
 
+const WORKING = { running: "Still working", waiting: "Waiting for other queries" };
+
 /** What `show` makes of an answer, or else why there is none. */
-export function answer({ data, error, status, stale }, show) {
+export function answer({ data, error, status, stale, working }, show) {
   if (error) {
     const title = { 400: "That cannot be shown", 504: "This took too long" }[status] ?? "Not available just now";
     const promise = status !== 400 && h("small", "This panel keeps trying by itself.");
     return h("div.problem", { key: "problem", role: "status" }, h("b", title), h("p", marked(error)), promise);
   }
-  return h("div.answer", { "aria-busy": String(stale) }, data ? show(data) : quiet("Loading…"));
+  const doing = working && `${WORKING[working.state]}… ${working.seconds} s`;
+  return [
+    doing && h("p.working", { key: "working" }, h("progress", { "aria-label": WORKING[working.state] }), doing),
+    h("div.answer", { key: "answer", "aria-busy": String(stale) }, data ? show(data) : quiet("Loading…")),
+  ];
 }
 
 /** The URL's value for `name` if it is one of the options, and else the first. */
