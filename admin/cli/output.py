@@ -1,13 +1,14 @@
 """Tables, JSON and progress bars. Whatever came from users stays plain text."""
 
 import json
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from rich import box
 from rich.console import Console, RenderableType
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -63,12 +64,14 @@ def _text(name: str, value: Any) -> str:
 
 
 @contextmanager
-def progress_bar() -> Iterator[logs.Progress]:
+def progress_bar(after: float = 0, as_percent: bool = False) -> Iterator[logs.Progress]:
+    """On stderr, if that is a terminal. Work that ends within `after` seconds shows none."""
+    due = time.monotonic() + after
     stderr = Console(stderr=True, markup=False, highlight=False)
     columns = (
         TextColumn("{task.description}"),
         BarColumn(),
-        TextColumn("{task.completed:,}"),
+        TaskProgressColumn() if as_percent else TextColumn("{task.completed:,}"),
         TimeElapsedColumn(),
     )
     with Progress(
@@ -76,6 +79,8 @@ def progress_bar() -> Iterator[logs.Progress]:
     ) as bar:
 
         def show(phase: str, done: int, total: int | None) -> None:
+            if time.monotonic() < due:
+                return
             if not bar.tasks or bar.tasks[0].description != phase:
                 for task in bar.task_ids:
                     bar.remove_task(task)

@@ -1,7 +1,7 @@
 """Commands that query the archive."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import typer
 from rich.console import RenderableType
@@ -14,7 +14,11 @@ from .commands import command
 from .numbers import heading
 from .output import Show, console, print_json, progress_bar, table, without
 
+T = TypeVar("T")
+
 app = typer.Typer()
+
+_QUIET_SECONDS = 1
 
 
 @command(app, query="funnel")
@@ -22,7 +26,7 @@ def funnel(settings: Settings, show: Show, **asked: Any) -> None:
     """Count the people who go through steps in order. --where and --by look at the first step."""
     from ...analytics import funnel
 
-    report = funnel(settings, **asked)
+    report = _run(funnel, settings, asked)
     rows = [
         {
             "step": step["step"],
@@ -47,7 +51,7 @@ def retention(settings: Settings, show: Show, **asked: Any) -> None:
     """Show who comes back, by their first day or week. The range and --where look at their first event."""
     from ...analytics import retention
 
-    report, every = retention(settings, **asked), asked["every"]
+    report, every = _run(retention, settings, asked), asked["every"]
     rows = [
         {f"first {every}": cohort["start"][:10], "users": cohort["users"]}
         | {f"+{n}": "" for n in range(1, asked["periods"] + 1)}
@@ -63,7 +67,7 @@ def journey(settings: Settings, show: Show, **asked: Any) -> None:
     """Show one person's sessions in order, before and after signing in."""
     from ...analytics import journey
 
-    report = journey(settings, **asked)
+    report = _run(journey, settings, asked)
     parts = []
     for session in report["sessions"]:
         facts = [session[name] for name in ("user_id", "site", "channel", "referrer", "country", "device")]
@@ -82,7 +86,7 @@ def explore(settings: Settings, show: Show, **asked: Any) -> None:
     """Count distinct users, sessions, events and revenue for any range, under filters."""
     from ...analytics import explore
 
-    report = explore(settings, **asked)
+    report = _run(explore, settings, asked)
     series = [row | {"start": row["start"][:16] + row["start"][19:]} for row in report.get("series", ())]
     values = [{f"by {asked['by']}": row["value"]} | without(row, "value") for row in report.get("breakdown", ())]
     _show(show, report, *(table(rows) for rows in ([report["totals"]], series, values) if rows))
@@ -93,7 +97,7 @@ def sql(settings: Settings, show: Show, **asked: Any) -> None:
     """Run SQL over the archive's views, events and sessions."""
     from ...analytics import sql
 
-    rows = sql(settings, **asked)
+    rows = _run(sql, settings, asked)
     if show.as_json:
         return print_json(rows)
     # A table would round fractions, and put commas in years and ids.
@@ -111,6 +115,11 @@ def export(settings: Settings, show: Show, **asked: Any) -> None:
     with progress_bar() as progress:
         report = export(settings, progress=progress, **asked)
     show(report, f"Wrote {report['events']:,} event(s) to {asked['file']}.", *"\n".join(report["notes"]).splitlines())
+
+
+def _run(query: Callable[..., T], settings: Settings, asked: Mapping[str, Any]) -> T:
+    with progress_bar(after=_QUIET_SECONDS, as_percent=True) as progress:
+        return query(settings, progress=progress, **asked)
 
 
 def _show(show: Show, report: Mapping[str, Any], *parts: RenderableType | Any) -> None:

@@ -42,7 +42,7 @@ class Explore:
     ) -> dict[str, Any]:
         times = period(query, self._settings.zone, now_ms()).times | ({"start": None} if _is_open(query) else {})
         arguments = arguments_for(function, query, **times, **settled)
-        return function(self._settings, timeout=self._settings.dashboard.query_timeout, **arguments)
+        return function(self._settings, timeout=self._settings.dashboard.query_timeout, progress=progress, **arguments)
 
 
 def _is_open(query: QueryParams) -> bool:

@@ -10,6 +10,7 @@ import duckdb
 from deltalake import DeltaTable
 
 from ...common.errors import ClickstreamError
+from ...common.process import Progress, no_progress
 from ...common.settings import Settings
 from ...common.times import format_duration
 from ...consumers.archive.table import Archive
@@ -21,14 +22,22 @@ class TimedOut(ClickstreamError):
 
 
 @contextmanager
-def read(settings: Settings, timeout: timedelta | None = None, table: DeltaTable | None = None) -> Iterator[Reader]:
-    """A reader of one version of the archive: `table`, or else the newest."""
+def read(
+    settings: Settings,
+    timeout: timedelta | None = None,
+    table: DeltaTable | None = None,
+    progress: Progress = no_progress,
+) -> Iterator[Reader]:
+    """A reader of one version of the archive: `table`, or else the newest.
+
+    Another thread tells `progress` what percentage of each step is done. What that raises ends the query.
+    """
     archive = Archive(settings)
     table = table or archive.open()
     with (
         open_reader(settings, archive, table) as reader,
         explained(archive, table),
-        _deadline(reader.connection, timeout),
+        _watched(reader.connection, timeout, progress),
     ):
         yield reader
 
@@ -59,15 +68,37 @@ def rows(connection: Connection, query: str, parameters: dict[str, Any] | None =
 
 
 @contextmanager
-def _deadline(connection: Connection, timeout: timedelta | None) -> Iterator[None]:
-    if timeout is None:
+def _watched(connection: Connection, timeout: timedelta | None, progress: Progress) -> Iterator[None]:
+    if progress is not no_progress:
+        connection.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
+    elif timeout is None:
         yield
         return
-    deadline = time.monotonic() + timeout.total_seconds()
+    began, step, percent = time.monotonic(), 1, 0
+    reason: Exception | None = None
+
+    def look() -> None:
+        nonlocal step, percent
+        if timeout is not None and time.monotonic() - began > timeout.total_seconds():
+            raise TimedOut(f"The query took longer than {format_duration(timeout)}. Ask for fewer days.")
+        # DuckDB counts each statement from 0, and gives -1 between them.
+        if (now := int(connection.query_progress())) >= 0:
+            step, percent = step + (now < percent), now
+        progress(f"Querying, step {step}", percent, 100)
+
+    def is_over() -> bool:
+        nonlocal reason
+        try:
+            if reason is None:
+                look()
+        except Exception as error:
+            reason = error
+        return reason is not None
+
     try:
-        with interrupted_when(connection, lambda: time.monotonic() > deadline):
+        with interrupted_when(connection, is_over):
             yield
     except (duckdb.Error, OSError, ClickstreamError):  # Arrow passes an interrupt on as an OSError.
-        if time.monotonic() <= deadline:
+        if reason is None:
             raise
-        raise TimedOut(f"The query took longer than {format_duration(timeout)}. Ask for fewer days.") from None
+        raise reason from None

@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Annotated, Any
 
 from ...common.errors import WrongChoice
+from ...common.process import Progress, no_progress
 from ...common.settings import Settings
 from ...common.times import MINUTE, Grain, bucket_start
 from ...consumers.tables import views
@@ -29,6 +30,7 @@ def explore(
     every: Every = None,
     limit: Annotated[int, breakdown_rows(MAX_ROWS)] = 20,
     timeout: timedelta | None = None,
+    progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """The document that `clickstream explore --json` prints, over the events that match the filters.
 
@@ -37,7 +39,7 @@ def explore(
     `breakdown` has those and `value`, for the `limit` values with most users.
     """
     chosen, span = Selection(filters, by), Range.between(start, end, settings.zone)
-    with open_scope(settings, site, span, timeout, "sessions") as scope:
+    with open_scope(settings, site, span, timeout, "sessions", progress=progress) as scope:
         # Summed by session and time first, which leaves the distinct counts far fewer rows.
         slot = MINUTE if every == "minute" else 15 * MINUTE
         scope.connection.execute(

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Annotated, Any
 
 from ...common.errors import WrongChoice
+from ...common.process import Progress, no_progress
 from ...common.settings import Settings
 from ...common.times import MILLISECOND
 from ...consumers.tables.views import PLACE, is_cookieless
@@ -33,6 +34,7 @@ def funnel(
     by: By = None,
     limit: Annotated[int, breakdown_rows(1000)] = 20,
     timeout: timedelta | None = None,
+    progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """The document that `clickstream funnel --json` prints. A step is an event type or a `/page`.
 
@@ -47,7 +49,7 @@ def funnel(
         raise WrongChoice("The window must be longer than zero.")
     chosen = Selection(filters, by)
     span = Range.between(start, end, settings.zone)
-    with open_scope(settings, site, span, timeout, chosen.needs) as scope:
+    with open_scope(settings, site, span, timeout, chosen.needs, progress=progress) as scope:
         _find_hits(scope, steps, chosen)
         measures = ", ".join(
             f"count(t{n}) AS users_{n}, median({f't{n} - t{n - 1}' if n else 'NULL::BIGINT'}) / 1000 AS seconds_{n}"

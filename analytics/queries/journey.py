@@ -4,6 +4,7 @@ import json
 from datetime import timedelta
 from typing import Annotated, Any
 
+from ...common.process import Progress, no_progress
 from ...common.settings import Settings
 from ...consumers.tables import views
 from ...schemas.cookieless import PREFIX
@@ -27,6 +28,7 @@ def journey(
     filters: Filters = (),
     limit: Annotated[int, Asked("The most events. The newest are shown.", most=100_000, route_default=500)] = 1000,
     timeout: timedelta | None = None,
+    progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """The document that `clickstream journey --json` prints. `user` is a user id or an anonymous id.
 
@@ -36,7 +38,7 @@ def journey(
     `element`, `revenue`, `currency`, `properties` (an object) and `event_id`.
     """
     chosen, span = Selection(filters), Range.between(start, end, settings.zone)
-    with open_scope(settings, site, span, timeout, "sessions", user) as scope:
+    with open_scope(settings, site, span, timeout, "sessions", user, progress=progress) as scope:
         theirs = f"(FROM {scope.counted} WHERE person_id = getvariable('wanted') OR (site, person_id) IN (FROM people))"
         found = rows(
             scope.connection,

@@ -3,6 +3,7 @@
 from datetime import date, datetime, time, timedelta
 from typing import Annotated, Any, Literal
 
+from ...common.process import Progress, no_progress
 from ...common.settings import Settings
 from ...common.times import from_ms, now_ms, to_ms
 from ...consumers.tables.views import LOG_ORDER, is_cookieless
@@ -28,6 +29,7 @@ def retention(
     end: End = None,
     filters: Filters = (),
     timeout: timedelta | None = None,
+    progress: Progress = no_progress,
     now: datetime | None = None,
 ) -> dict[str, Any]:
     """The document that `clickstream retention --json` prints. The range and the filters choose first-ever events.
@@ -49,7 +51,7 @@ def retention(
     last = None if asked.end is None else period_of(asked.end - 1)
     span = asked._replace(start=first and start_of(first), end=last and start_of(last + 1))
     read = span._replace(start=None, end=last and start_of(last + 1 + periods))
-    with open_scope(settings, site, read, timeout, chosen.needs) as scope:
+    with open_scope(settings, site, read, timeout, chosen.needs, progress=progress) as scope:
         run = scope.connection.execute
         run(f"""CREATE TABLE visits AS SELECT person_key, min(epoch_ms(timestamp)) AS time
             FROM {scope.counted} GROUP BY person_key, epoch_ms(timestamp) // 900000""")

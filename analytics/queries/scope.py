@@ -10,6 +10,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from ...common.errors import suggest
+from ...common.process import Progress, no_progress
 from ...common.settings import Settings
 from ...common.text import repair
 from ...common.times import DAY, MILLISECOND, MINUTE, from_ms
@@ -97,11 +98,17 @@ def within(column: str, span: Range) -> str:
 
 @contextmanager
 def open_scope(
-    settings: Settings, site: str | None, span: Range, timeout: timedelta | None, needs: Needs, user: str | None = None
+    settings: Settings,
+    site: str | None,
+    span: Range,
+    timeout: timedelta | None,
+    needs: Needs,
+    user: str | None = None,
+    progress: Progress = no_progress,
 ) -> Iterator[Scope]:
     """`user` keeps only the ids that may shape that person's sessions, and makes a table `people` of who that is."""
     ledger = read_ledger(Archive(settings))  # First, so that the archive is no older than the tables.
-    with read(settings, timeout) as reader:
+    with read(settings, timeout, progress=progress) as reader:
         reader.connection.execute("SET VARIABLE site = ?", [site and repair(site)])
         ours = "true" if site is None else "site = getvariable('site')"
         reader.create("all_records", f"FROM {reader.records(reader.files)}")

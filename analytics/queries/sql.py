@@ -4,14 +4,16 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, overload
 
 import duckdb
+import polars as pl
 import pyarrow as pa
 
 from ...common.errors import ClickstreamError
+from ...common.process import Progress, no_progress
 from ...common.settings import Settings
 from ...common.text import distinct_names, printable, repair
 from ...consumers.archive.table import SCHEMA
@@ -19,11 +21,38 @@ from ...consumers.tables.reading import first_line
 from ...consumers.tables.views import session_columns
 from ..parameters import Asked, End, Site, Start, declared
 from ..ranges import Range
+from .frames import to_frame
 from .scope import Scope, open_scope, within
 
 _CATALOGUE = ("show", "information_schema", "duckdb_views", "duckdb_columns")
 
 
+@overload
+def sql(
+    settings: Settings,
+    query: str,
+    *,
+    site: str | None = None,
+    start: datetime | None = None,
+    end: datetime | None = None,
+    limit: int = ...,
+    timeout: timedelta | None = None,
+    progress: Progress = ...,
+    frame: Literal[False] = False,
+) -> list[dict[str, Any]]: ...
+@overload
+def sql(
+    settings: Settings,
+    query: str,
+    *,
+    site: str | None = None,
+    start: datetime | None = None,
+    end: datetime | None = None,
+    limit: int = ...,
+    timeout: timedelta | None = None,
+    progress: Progress = ...,
+    frame: Literal[True],
+) -> pl.DataFrame: ...
 @declared
 def sql(
     settings: Settings,
@@ -34,17 +63,21 @@ def sql(
     end: End = None,
     limit: Annotated[int, Asked("More rows than this are an error.")] = 100_000,
     timeout: timedelta | None = None,
-) -> list[dict[str, Any]]:
-    """The rows that `clickstream sql --json` prints. More than `limit` is an error.
+    progress: Progress = no_progress,
+    frame: bool = False,
+) -> list[dict[str, Any]] | pl.DataFrame:
+    """The rows that `clickstream sql --json` prints, of which more than `limit` is an error. Or a `frame` of any size.
 
     The query can read and write files as this process can, so it must never come from a stranger.
     """
-    with _with_views(settings, query, site, Range.between(start, end, settings.zone), timeout) as scope:
+    with _with_views(settings, query, site, Range.between(start, end, settings.zone), timeout, progress) as scope:
         found: list[dict[str, Any]] = []
         try:
             if not scope.connection.extract_statements(query := repair(query)):
                 raise ClickstreamError("The query is empty. Try: SELECT count(*) FROM events")
             result = scope.connection.sql(query)
+            if frame:
+                return to_frame(result)
             for batch in () if result is None else result.to_arrow_reader(2048):
                 found += map(_json_ready, batch.rename_columns(distinct_names(batch.schema.names)).to_pylist())
                 if len(found) > limit:
@@ -60,12 +93,12 @@ def sql(
 
 @contextmanager
 def _with_views(
-    settings: Settings, query: str, site: str | None, span: Range, timeout: timedelta | None
+    settings: Settings, query: str, site: str | None, span: Range, timeout: timedelta | None, progress: Progress
 ) -> Iterator[Scope]:
     """Making a view is work, so a query gets only those that it may name. `SHOW` and the catalogue get all."""
     words = set(re.findall(r"\w+", query.lower()))
     needs = "sessions" if words & {"sessions", *_CATALOGUE} else "events" if "events" in words else "records"
-    with open_scope(settings, site, span, timeout, needs) as scope:
+    with open_scope(settings, site, span, timeout, needs, progress=progress) as scope:
         run = scope.connection.execute
         if needs != "records":
             names = ", ".join(f'"{name}"' for name in (*SCHEMA.names, "person_id"))

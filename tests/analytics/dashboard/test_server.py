@@ -3,11 +3,15 @@
 import base64
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import datetime
+from functools import wraps
+from http.client import HTTPConnection
 
 import pytest
 
-from clickstream.analytics.dashboard import live, pools
+from clickstream.analytics import sql
+from clickstream.analytics.dashboard import explore, live, pools
 from clickstream.analytics.dashboard import server as dashboard
 from clickstream.analytics.dashboard.server import listen
 from clickstream.common import ClickstreamError
@@ -182,3 +186,30 @@ def test_slow_work_goes_on_between_requests_and_its_answer_is_given_once(offline
     for user in "abca":
         wait_for(lambda user=user: ask(user).status == 200)
     assert sorted(stuck) == ["a", "a", "b", "c"]
+
+
+@pytest.mark.parametrize("leaves", ["by closing", "by asking no more"])
+def test_a_query_is_interrupted_once_its_asker_has_left(offline, serve, monkeypatch, leaves):
+    seen = []
+
+    @wraps(explore.journey)
+    def endless(settings, timeout, progress, **_):
+        seen.append("begun")
+        try:
+            sql(settings, "SELECT sum(hash(range)) FROM range(1000000000000)", timeout=timeout, progress=progress)
+        except Exception as error:
+            seen.append(type(error))
+            raise
+
+    monkeypatch.setattr(explore, "journey", endless)
+    monkeypatch.setattr(dashboard, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(pools, "_RETURN_SECONDS", 0.05)
+    server = serve(offline.replace(dashboard={"query_timeout": "1m"}))
+    with closing(HTTPConnection(server.url.removeprefix("http://"))) as asker:
+        asker.request(
+            "GET", "/api/journey?user=a", headers={} if leaves == "by closing" else {"Prefer": "respond-async"}
+        )
+        wait_for(lambda: seen)
+        if leaves == "by closing":
+            asker.close()
+        assert wait_for(lambda: seen[1:]) == [pools._Unwanted]
