@@ -7,6 +7,7 @@ from zlib import crc32
 from support import oracle
 
 from .recount import aggregate_differences, differences, makes_aggregate_raise, recount, seen_by_aggregate
+from .tables import query_differences, table_differences
 
 TOPIC, DEAD_LETTERS, EMITTED, BRIDGED = "clicks", "clicks.dlq", "handled", "legacy"
 GROUPS = {role: f"{TOPIC}.{role}" for role in ("metrics", "archive", "handler", "aggregate", "keyed-by-key")}
@@ -48,6 +49,7 @@ def check(history, evidence):
         _failed_events(events, [letter for letter in topics[DEAD_LETTERS] if letter["event"]], evidence["deaths"]),
         _numbers(events, evidence["stats"]),
         _archive(readable, evidence["archive"]),
+        _tables(readable, evidence["tables"], evidence["queries"]),
         _handler(harmless, evidence["states"], topics[EMITTED], evidence["calls"]),
         _timers(harmless, evidence["timers"]),
         _keyed(events, evidence["cards"]),
@@ -181,6 +183,15 @@ def _archive(records, rows):
         event = logged.get((*row["position"], row["is_apart"]))
         if row["event"] != event or row["page"] != oracle.URLS[event["url"]][0]:
             yield "archived wrongly", f"the row for {row['position']}"
+
+
+def _tables(records, seen, queries):
+    """Whenever they were read, the tables are right for some version of the archive. A query is right for all of it."""
+    for moment, tables in seen:
+        for name, table in tables.items():
+            yield from (("wrong table", f"{moment}: {case}") for case in table_differences(records, name, table))
+    for moment, breakdown in queries:
+        yield from (("wrong query", f"{moment}: {case}") for case in query_differences(records, breakdown))
 
 
 def _handler(events, states, emitted, calls):

@@ -69,13 +69,18 @@ class Clients:
     def event(self, random, user):
         """Event time runs 600 times as fast, so that sessions end and days turn. A tenth of the events are late.
 
-        Users with an odd number sign in, on the browsers of a few with an even one.
+        Users with an odd number sign in, on the browsers of a few with an even one. Some of those
+        browsers are new each hour and get their sign-in in the next, which gives earlier events to another person.
         """
         elapsed = int((time.monotonic() - self._began) * 600_000) % (58 * oracle.HOUR)
         late = random.randrange(3 * oracle.HOUR) if random.random() < 0.1 else 0
         ours = {"event_id": f"e{next(self._ids)}", "user_id": user}
+        hour, is_new_browser = elapsed // oracle.HOUR, random.random() < 0.3
         if user[-1] in "13579":
-            ours["anonymous_id"] = random.choice((None, *[f"web{random.randrange(2)}-{int(user[-1]) - 1}"] * 4))
+            browser = f"web{random.randrange(2)}-{int(user[-1]) - 1}" + f"-hour-{hour - 1}" * is_new_browser
+            ours["anonymous_id"] = random.choice((None, *[browser] * 4))
+        elif is_new_browser and user.startswith("web"):
+            ours["user_id"] = ours["anonymous_id"] = f"{user}-hour-{hour}"
         return oracle.random_event(random, self._first + elapsed - late) | ours
 
     def post(self, collector, events):

@@ -6,7 +6,9 @@ import re
 import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from itertools import zip_longest
+from pathlib import Path
 
 import fastavro
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
@@ -16,6 +18,7 @@ from support import ROOT
 
 from .checker import FIELDS, POISON, TOPIC
 from .recount import DIMENSIONS, GRAINS
+from .tables import COLUMNS
 
 _SCHEMA = fastavro.schema.load_schema(str(ROOT / "schemas/click_event.v1.avsc"))
 _HEADER = b"\xc3\x01" + bytes.fromhex(
@@ -43,9 +46,58 @@ def read_topics(servers, seconds=60):
 def read_archive(folder):
     return [
         {"position": [row["partition"], row["offset"]], "is_apart": row["epoch"] < 0, "page": row["page"]}
-        | {"event": _event(row | {"revenue": row["revenue"] and int(row["revenue"] * 10_000)})}
+        | {"event": _event(row | {"revenue": _plain(row["revenue"])})}
         for row in DeltaTable(folder / TOPIC).to_pyarrow_dataset().to_table().to_pylist()
     ]
+
+
+def read_tables(folder, has_all=False):
+    """As another tool would. Unless it `has_all`, each stands for the events of the version that its commit names."""
+    found = {}
+    for name, columns in COLUMNS.items():
+        if table := _open_table(folder, name):
+            rows = table.to_pyarrow_dataset().to_table(columns=list(columns)).to_pylist()
+            ids = None if has_all else _ids_at(folder, _archive_version(table))
+            found[name] = {"stands_for": ids, "rows": [list(map(_plain, row.values())) for row in rows]}
+        else:
+            found[name] = {"stands_for": None if has_all else [], "rows": []}
+    return found
+
+
+def newest_version(folder):
+    return DeltaTable(folder / TOPIC).version()
+
+
+def built_version(folder):
+    """The version of the archive that all the tables have reached, or -1."""
+    return min(_archive_version(table) if (table := _open_table(folder, name)) else -1 for name in COLUMNS)
+
+
+def _open_table(folder, name):
+    url = str(folder / TOPIC / "_tables" / name)
+    return DeltaTable(url) if Path(url).exists() and DeltaTable.is_deltatable(url) else None
+
+
+def _archive_version(table):
+    """From the log's entry itself, as a newer one may have come since the table was opened."""
+    entry = Path(table.table_uri.removeprefix("file://"), "_delta_log", f"{table.version():020}.json")
+    (commit,) = [
+        action["commitInfo"] for action in map(json.loads, entry.read_text().splitlines()) if "commitInfo" in action
+    ]
+    return int(commit.get("clickstream.archive_version", -1))
+
+
+def _ids_at(folder, version):
+    if version < 0:
+        return []
+    return DeltaTable(folder / TOPIC, version).to_pyarrow_dataset().to_table(["event_id"])["event_id"].to_pylist()
+
+
+def _plain(value):
+    """Times in milliseconds, and amounts in ten-thousandths."""
+    if isinstance(value, datetime):
+        return (value - datetime.fromtimestamp(0, UTC)) // timedelta(milliseconds=1)
+    return int(value * 10_000) if isinstance(value, Decimal) else value
 
 
 def read_databases(query):
@@ -62,6 +114,12 @@ def read_logs(folder):
     """What the handler did outside its transactions."""
     said = "".join(log.read_text(errors="replace") for log in folder.glob("handler-*.log"))
     return {"calls": re.findall(r"<call (\S+) (\S+)>", said), "deaths": re.findall(rf"<{POISON} (\S+)>", said)}
+
+
+def dead_builders(folder):
+    """A worker would go on without its thread for the tables, and the other would hide that."""
+    logs = [log for log in folder.glob("archive-*.log") if "(keep_tables):" in log.read_text(errors="replace")]
+    return [f"{log.name} has stopped building the tables" for log in logs]
 
 
 def read_stats(stats):
@@ -99,5 +157,4 @@ def _decode(value):
 
 
 def _event(fields):
-    milliseconds = (fields["timestamp"] - datetime.fromtimestamp(0, UTC)) // timedelta(milliseconds=1)
-    return {name: fields[name] for name in FIELDS} | {"timestamp": milliseconds}
+    return {name: fields[name] for name in FIELDS} | {"timestamp": _plain(fields["timestamp"])}

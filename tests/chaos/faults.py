@@ -17,7 +17,7 @@ from clickstream.schemas import ClickEvent, encode
 from . import disks
 from .checker import ACKNOWLEDGED, DAMAGED, MOST_DEATHS, POISON, TOPIC
 from .clients import Clients
-from .evidence import read_logs
+from .evidence import read_logs, read_tables
 from .system import WORKERS, Stuck, System
 
 
@@ -50,11 +50,14 @@ def stop_broker(scene):
 
 def kill(scene, role, count=1):
     fleet = scene.system.fleet
-    killed = {name: fleet.end(name, signal.SIGKILL) for name in scene.random.sample(fleet.named(role), count)}
+    _restart(scene, {name: fleet.end(name, signal.SIGKILL) for name in scene.random.sample(fleet.named(role), count)})
+
+
+def _restart(scene, killed):
     scene.hold()
     for name, process in killed.items():
         process.wait()
-        fleet.start(name, *process.arguments)
+        scene.system.fleet.start(name, *process.arguments)
 
 
 def stop(scene, role):
@@ -68,15 +71,39 @@ def stop(scene, role):
 
 
 def stop_before_commit(scene, role):
-    system = scene.system
+    _outlast(scene, role, _stop_at(scene.system, role, role)[1])
+
+
+def kill_build(scene):
+    name = _stop_in_build(scene)[0]
+    _restart(scene, {name: scene.system.fleet.end(name, signal.SIGKILL)})
+
+
+def stop_build(scene):
+    """It wakes only after the other worker has built newer tables."""
+    process = _stop_in_build(scene)[1]
+    scene.hold()
+    scene.system.wait_until_built()
+    process.send_signal(signal.SIGCONT)
+
+
+def _stop_in_build(scene):
+    system, moment = scene.system, scene.random.choice(("written", "saved", "published"))
+    stopped = _stop_at(system, "archive", moment)
+    system.tables_seen.append((f"in a build that had {moment}", read_tables(system.folder / "archive")))
+    return stopped
+
+
+def _stop_at(system, role, moment):
+    """The name and the process of the worker that came to that moment first."""
 
     def stopped():
-        workers = [system.fleet.running[name] for name in system.fleet.named(role)]
+        workers = [(name, system.fleet.running[name]) for name in system.fleet.named(role)]
         with suppress(psutil.NoSuchProcess):
-            return next((w for w in workers if psutil.Process(w.pid).status() == psutil.STATUS_STOPPED), None)
+            return next((w for w in workers if psutil.Process(w[1].pid).status() == psutil.STATUS_STOPPED), None)
 
-    (system.folder / f"stop-{role}").touch()
-    _outlast(scene, role, system.wait(f"{role} to stop itself", stopped))
+    (system.folder / f"stop-{moment}").touch()
+    return system.wait(f"{role} to stop itself", stopped)
 
 
 def _outlast(scene, role, process):
@@ -252,6 +279,8 @@ FAULTS = {
     "stop-metrics": Fault(partial(stop_before_commit, role="metrics"), "metrics database replay"),
     "stop-archive": Fault(partial(stop_before_commit, role="archive"), "archive"),
     "stop-bridge": Fault(partial(stop_before_commit, role="bridge"), "bridge"),
+    "kill-build": Fault(kill_build, "archive"),
+    "stop-build": Fault(stop_build, "archive"),
     "poison-handler": Fault(poison_handler, "handler"),
     "join-and-leave": Fault(join_and_leave, " ".join(WORKERS)),
     "restart-database": Fault(restart_database, "database", "postgresql"),

@@ -16,27 +16,38 @@ from clickstream.admin.cli import main
 from .sabotage import SABOTAGES
 
 # The metrics stop between counting and their transaction, the archive between comparing offsets and writing, and a
-# bridge between sending and moving its offsets.
+# bridge between sending and moving its offsets. A build of the tables stops when it has written files, when it has
+# saved them in its ledger, or when it has published a table.
 _MOMENTS = {
-    "metrics": ("metrics.projection", "count_batch"),
-    "archive": ("archive.files", "moving"),
-    "bridge": ("runtime.forwarding:Forwarder", "_send"),
+    "metrics": {"metrics": ("metrics.projection", "count_batch")},
+    "archive": {
+        "archive": ("archive.files", "moving"),
+        "written": ("tables.steps:Step", "take_in"),
+        "saved": ("tables.building:_Build", "_step"),
+        "published": ("tables.building", "publish"),
+    },
+    "bridge": {"bridge": ("runtime.forwarding:Forwarder", "_send")},
 }
 
 
-def _stop_on_request(role):
-    owner, name = _MOMENTS[role]
+def _stop_on_request(moment, owner, name):
     module = resolve_name(f"clickstream.consumers.{owner}")
     original = getattr(module, name)
 
     def stopping(*arguments, **options):
         result = original(*arguments, **options)
         with suppress(FileNotFoundError):
-            Path(f"stop-{role}").unlink()
+            Path(f"stop-{moment}").unlink()
             os.kill(os.getpid(), signal.SIGSTOP)
         return result
 
     setattr(module, name, stopping)
+
+
+def _end_builds_on_request():
+    building = resolve_name("clickstream.consumers.tables.building")
+    original = building.build_if_due
+    building.build_if_due = lambda *arguments: not Path("no-builds").exists() and original(*arguments)
 
 
 if __name__ == "__main__":
@@ -44,6 +55,9 @@ if __name__ == "__main__":
     os.environ["POLARS_MAX_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     if sabotage := sys.argv.pop(1):
         SABOTAGES[sabotage]()
-    if (role := sys.argv[2] if sys.argv[1] == "work" else sys.argv[1]) in _MOMENTS:
-        _stop_on_request(role)
+    role = sys.argv[2] if sys.argv[1] == "work" else sys.argv[1]
+    for moment, place in _MOMENTS.get(role, {}).items():
+        _stop_on_request(moment, *place)
+    if role == "archive":
+        _end_builds_on_request()
     main()

@@ -50,6 +50,7 @@ def run(folder, seed, store, rounds, required, seconds=0, sabotage=None):
                     _inflict(system, clients, steps)
                     recoveries.append((names, _recover(system, clients)))
                     say(f"    recovered in {recoveries[-1][1]:.1f} s")
+                _let_tables_fall_behind(system)
             say("Checking")
             found = _gather(system, is_replayed="replay" in faults)
             (folder / "evidence.json").write_text(json.dumps(found))
@@ -58,7 +59,8 @@ def run(folder, seed, store, rounds, required, seconds=0, sabotage=None):
             anomalies = {"no recovery": [str(error)]}
         finally:
             (folder / "history.jsonl").write_text("".join(f"{json.dumps(send)}\n" for send in clients.history))
-        crashes = {"crashed": system.fleet.crashes} if system.fleet.crashes else {}
+        crashed = system.fleet.crashes + evidence.dead_builders(folder)
+        crashes = {"crashed": crashed} if crashed else {}
         say("Stopping")
     return Result(clients.history, faults, recoveries, anomalies | crashes)
 
@@ -87,6 +89,21 @@ def _recover(system, clients):
     return time.monotonic() - began
 
 
+def _let_tables_fall_behind(system):
+    """So that a query has to add newer rows, and the last build has work to do."""
+    system.wait_until_built()
+    (system.folder / "no-builds").touch()
+    system.sleep(3)
+
+
+def _around_last_build(system):
+    folder, before, after = system.folder / "archive", "before the last build", "after the last build"
+    tables, queries = [*system.tables_seen, (before, evidence.read_tables(folder))], [(before, system.query_tables())]
+    cli(system.direct, "tables", "build")
+    tables.append((after, evidence.read_tables(folder, has_all=True)))
+    return {"tables": tables, "queries": [*queries, (after, system.query_tables())]}
+
+
 def _gather(system, is_replayed):
     system.wait_until_sent()
     for process in [system.fleet.end(name, signal.SIGKILL) for name in system.collectors]:
@@ -98,6 +115,7 @@ def _gather(system, is_replayed):
             "topics": system.read_topics(),
             "lost_tail": system.lost_tail,
             "archive": evidence.read_archive(system.folder / "archive"),
+            **_around_last_build(system),
             **evidence.read_databases(system.database.query),
             **evidence.read_logs(system.folder),
         }

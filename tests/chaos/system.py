@@ -67,7 +67,7 @@ class System:
             bridges=[{"topic": BRIDGED, "map": {to_camel(name): f"data.{name}" for name in FIELDS}, "check": False}],
             store={"url": database.proxied["store"]},
             outbox={"url": database.proxied["shop"]},
-            archive={"commit_every": "2s", "upkeep_every": "1m"},
+            archive={"commit_every": "2s", "upkeep_every": "1m", "tables_every": "2s"},
             collector={"spool_size": 1 << 20},
         )
         self.direct = self.settings.replace(
@@ -80,6 +80,8 @@ class System:
         self.halted = threading.Event()
         self.lost_tail = None
         """Once a tail is lost, the evidence from just before."""
+        self.tables_seen = []
+        """The clean tables, as each fault in a build left them."""
 
     def start(self):
         self.wait("the topics", lambda: [apply_topics(self.direct)])
@@ -146,6 +148,16 @@ class System:
 
     def read_stats(self):
         return evidence.read_stats(partial(cli_json, self.direct, "stats"))
+
+    def wait_until_built(self):
+        """Until the workers' tables have all that the archive holds now. Only new events make them say so."""
+        goal = evidence.newest_version(self.folder / "archive")
+        self.wait(
+            f"the tables to reach version {goal}", lambda: evidence.built_version(self.folder / "archive") >= goal
+        )
+
+    def query_tables(self):
+        return cli_json(self.direct, "explore", "--by", "channel")["breakdown"]
 
     def read_topics(self):
         return self.wait("the topics", partial(evidence.read_topics, self.kafka.bootstrap_servers))

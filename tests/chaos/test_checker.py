@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from copy import deepcopy
+from operator import setitem
 
 import pytest
 
@@ -41,6 +42,20 @@ def stats_of(events, duplicates):
     return stats | {"aggregate": [{"start": EPOCH, "value": v, "events": events, "sum": n} for v, n in sums.items()]}
 
 
+def tables_of(names, stands_for):
+    """For these clicks of Ann's at one instant."""
+    rows = {
+        "events": [[name, None, "ann", "ann", 0, 0, "(none)", 0] for name in names],
+        "sessions": [[None, "ann", 0, 0, len(names), 0, "(none)", "(none)"]],
+        "people": [[None, "ann", 0, 0, len(names), 0]],
+    }
+    return {name: {"stands_for": stands_for and list(stands_for), "rows": found} for name, found in rows.items()}
+
+
+def rows_of(evidence, name, reading=0):
+    return evidence["tables"][reading][1][name]["rows"]
+
+
 def sound_run():
     """With all that is allowed: a copy, unknown sends that are absent or late, and repeated effects.
 
@@ -70,6 +85,10 @@ def sound_run():
         "lost_tail": {"from": [[0, 1]], "records": deepcopy([log[0], cut_off]), "stats": stats_of(2, 0)},
         "stats": {"stats": stats_of(5, 1)},
         "archive": [{"page": "(none)", "is_apart": False} | row for row in deepcopy([*log, apart])],
+        "tables": [("before", tables_of("ab", "aba")), ("after", tables_of([*handled, "poison"], None))],
+        "queries": [
+            ("before", [{"value": "(none)", "users": 1, "sessions": 1, "page_views": 0, "events": 5, "revenue": 0}])
+        ],
         "states": {"ann": handled},
         "timers": {"ann": [*timers, ["idle", "b", 2, False], ["idle", "order", 4, False]]},
         "cards": cards,
@@ -100,6 +119,16 @@ DOCTORINGS = [
     ("archived twice", lambda h, e: e["archive"].append(e["archive"][0])),
     ("archived wrongly", lambda h, e: e["archive"][0]["event"].update(timestamp=1)),
     ("archived wrongly", lambda h, e: e["archive"][0].update(page="/")),
+    ("wrong table", lambda h, e: rows_of(e, "events").pop()),
+    ("wrong table", lambda h, e: rows_of(e, "events").append(rows_of(e, "events")[0])),
+    ("wrong table", lambda h, e: setitem(rows_of(e, "events")[0], 3, "bob")),
+    ("wrong table", lambda h, e: setitem(rows_of(e, "sessions")[0], 5, 1)),
+    ("wrong table", lambda h, e: rows_of(e, "people", 1).clear()),
+    ("wrong table", lambda h, e: e["tables"][0][1]["sessions"]["stands_for"].append("late")),
+    ("wrong table", lambda h, e: e["tables"][0][1]["events"].update(stands_for=None)),
+    ("wrong query", lambda h, e: e["queries"][0][1][0].update(events=2)),
+    ("wrong query", lambda h, e: e["queries"][0][1][0].update(revenue=0.0001)),
+    ("wrong query", lambda h, e: e["queries"][0][1].clear()),
     ("handled twice", lambda h, e: e["states"]["ann"].append("a")),
     ("not handled", lambda h, e: e["states"].clear()),
     ("handled out of order", lambda h, e: e["states"]["ann"].reverse()),

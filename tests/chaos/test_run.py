@@ -10,7 +10,7 @@ from .system import STORES
 SHORT = (
     "kill-broker+restart-database+kill-collector+damage-records,"
     "stop-metrics+stop-archive+kill-handler+new-topic+fill-spool,"
-    "replay+cut-kafka+kill-relay+stop-bridge"
+    "replay+cut-kafka+kill-relay+stop-bridge+kill-build"
 )
 
 
