@@ -92,32 +92,37 @@ def survey(reader: Reader, ledger: Ledger) -> Backlog:
     found = Counter({name: sum(day.files.values()) for name, day in days.items()})
     mixed = [file for file in unknown if file.day in days and _before([file], days[file.day].ends)]
     if taken := _taken(days, mixed):
-        found.update(
-            dict(
-                reader.fetch(
-                    f"SELECT day::VARCHAR, count(*) FROM {reader.records(mixed)} r SEMI JOIN {taken} GROUP BY ALL"
-                )
-            )
-        )
-    changed = [date.fromisoformat(name) for name, day in days.items() if found[name] != day.rows]
-    voided = {str(day + timedelta(days=shift)) for day in changed for shift in (-1, 0, 1)} & days.keys()
+        query = f"SELECT day::VARCHAR, count(*) FROM {reader.records(mixed)} r SEMI JOIN {taken} GROUP BY ALL"
+        found.update(dict(reader.fetch(query)))
+    held = rows_by_day(reader.files)
+    changed = [name for name, day in days.items() if found[name] != day.rows]
+    changed += [name for name, rows in ledger.unfinished.items() if held[name] < rows]
+    voided = {
+        str(date.fromisoformat(name) + timedelta(shift)) for name in changed for shift in (-1, 0, 1)
+    } & days.keys()
     days = {name: day for name, day in days.items() if name not in voided}
-    return Backlog(
-        days, voided, [*(f for f in unknown if f.day not in voided), *(f for f in reader.files if f.day in voided)]
-    )
+    files = [*(f for f in unknown if f.day not in voided), *(f for f in reader.files if f.day in voided)]
+    return Backlog(days, voided, files)
+
+
+def rows_by_day(files: Iterable[RawFile]) -> Counter[str]:
+    rows = Counter[str]()
+    for file in files:
+        rows[file.day] += file.rows
+    return rows
 
 
 def basis_of(reader: Reader) -> str:
     """Stands for all that the tables depend on, but for which rows the archive has. DuckDB may change its hash."""
     definition, table = reader.definition, reader.table
     counted = views.without_bots(f"({views.without_excluded('archive', definition)})", definition)
+    # `recover` names a lost tail's epoch in one commit, and moves the rows there in the next.
+    least_epoch = min([0, *(file.least_epoch for file in reader.files)])
     given = (
-        table and (table.metadata().id, sorted(breaks_of(table).items())),
+        table and (table.metadata().id, sorted(breaks_of(table).items()), least_epoch),
         (views.session_slots(counted, definition), views.duplicates("archive"), enrichment_of(definition)),
-        (
-            columns.STORED,
-            reader.fetch(f"""SELECT {views.key("'a site'", "'an id of some length'")}, hash(1, 2::BIGINT)"""),
-        ),
+        columns.STORED,
+        reader.fetch(f"""SELECT {views.key("'a site'", "'an id of some length'")}, hash(1, 2::BIGINT)"""),
     )
     return hashlib.sha256(repr(given).encode()).hexdigest()[:16]
 

@@ -4,8 +4,12 @@ A query reads these relations, and a build stores them. With no tables, all of t
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
+
+import duckdb
 
 from ...common.times import HOUR
+from ..archive.table import SCHEMA
 from . import columns, views
 from .backlog import Backlog
 from .identities import Identities
@@ -18,6 +22,9 @@ Instant = int | None
 
 _DUPLICATE_REACH = 2 * HOUR
 _HELD = 200_000  # A backlog up to this is read once, into memory.
+_HELD_BYTES = 64 << 20  # But not if a record has more than its share of this, and more than `_USUAL_BYTES`.
+_USUAL_BYTES = 4096
+_BYTES = " + ".join(f"coalesce(strlen({field.name}), 0)" for field in SCHEMA if field.type == "string")
 
 
 class Clean:
@@ -41,10 +48,13 @@ class Clean:
         self._definition, self._ours, self._start, self._end = reader.definition, ours, start, end
         self._files, self._held = between(backlog.files, start, end), None
         self._has_sessions = False
-        self.moved: list[Part] = []
+        self.moved: set[Part] = set()
         """The parts in which some event's session has changed."""
-        if backlog._replace(files=self._files).size <= _HELD:
-            self._held = reader.create("backlog", f"FROM {self._new_records(start, end)}", is_table=True)
+        self._size = backlog._replace(files=self._files).size
+        if self._size <= _HELD:
+            fits = f"if({_BYTES} > {max(_HELD_BYTES // max(self._size, 1), _USUAL_BYTES)}, error('too wide'), true)"
+            with suppress(duckdb.InvalidInputException):  # Any other cause comes up again when the files are read.
+                self._held = reader.create("backlog", f"FROM {self._new_records(start, end)} WHERE {fits}", True)
         new = self._new_records(start, end)
         identities.look_up(f"SELECT {views.key('site', 'user_id')} FROM {new} WHERE user_id = anonymous_id")
         self._find_duplicates(new)
@@ -66,7 +76,7 @@ class Clean:
             query = f"""SELECT e.timestamp, e.epoch, e.partition, e."offset", {columns.of_session("s")}
                 FROM {self._with_slots(old)} WHERE {differ}"""
             reader.create("moves", query, is_table=True)
-            self.moved = reader.near(near, "moves", "epoch_ms(timestamp)", "epoch_ms(timestamp)")
+            self.moved = set(reader.near(near, "moves", "epoch_ms(timestamp)", "epoch_ms(timestamp)"))
         self._has_sessions = True
 
     def events(self, start: Instant, end: Instant, kind: Kind = "events") -> str:
@@ -89,7 +99,7 @@ class Clean:
 
     def stored_events(self, parts: Sequence[Part], condition: str = "true") -> str:
         source = f"(FROM {columns.from_stored(self._reader.parts(parts))} WHERE {self._ours} AND {condition})"
-        if any(part in self.moved for part in parts):
+        if self.moved.intersection(parts):
             newer = ", ".join(f"coalesce(m.{name}, e.{name}) AS {name}" for name in columns.OF_SESSION)
             source = f"(SELECT e.* REPLACE ({newer}) FROM {source} e LEFT JOIN moves m USING ({LOG_ORDER}))"
         return self._identities.corrected(source, parts)
@@ -128,7 +138,7 @@ class Clean:
         )
         near = reader.near(reader.files, new, "epoch_ms(timestamp)", "epoch_ms(timestamp)", _DUPLICATE_REACH)
         # Where most of what is near is new, it is cheaper to look at it all.
-        is_few = sum(file.rows for file in near) > 2 * self._backlog._replace(files=self._files).size
+        is_few = sum(file.rows for file in near) > 2 * self._size
         candidates = self._kept(
             reader.records(near), f"{hours} AND {f'{ids} IN (SELECT {ids} FROM {new})' if is_few else 'true'}"
         )

@@ -5,6 +5,7 @@ It is a JSON file, chosen by a property of a Delta table with no rows, whose com
 """
 
 import re
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,10 +16,10 @@ import msgspec
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable
 from deltalake.exceptions import CommitFailedError, DeltaError
-from pyarrow.fs import FileSelector, SubTreeFileSystem
+from pyarrow.fs import FileSelector, FileType, SubTreeFileSystem
 
 from ..archive.files import delete_files
-from ..archive.log import LOG, log_damage, log_syncer, read
+from ..archive.log import LOG, entry_name, log_damage, log_syncer, read
 from ..archive.table import TABLES, Archive
 
 VERSION = 1
@@ -29,6 +30,7 @@ PUBLIC: tuple[Kind, ...] = ("events", "sessions", "people")
 OURS = re.compile(r"[a-z_]+/(part-[0-9a-f]{32}\.zstd\.parquet|ledger-[0-9a-f]{32}\.json)")
 
 _CURRENT = "clickstream.ledger"
+_BUSY_AT = "clickstream.busy_at"
 _ONCE = CommitProperties(max_commit_retries=0)
 _PROPERTIES = {
     "delta.checkpointInterval": "10",
@@ -66,6 +68,24 @@ class Day(msgspec.Struct, frozen=True):
     """The files that have no others, with their numbers of rows."""
 
 
+class Freshness(msgspec.Struct, frozen=True):
+    """When a table was last found to agree with the archive."""
+
+    at: int
+    archive_version: int | None
+    turnover: int
+
+
+class Published(msgspec.Struct, frozen=True):
+    """What other tools find in a table. The ledger's own parts are ahead of that while a build is under way."""
+
+    freshness: Freshness
+    rows: int
+    size: int
+    sign_ins_at: int
+    """Every row's person follows the sign-ins that were known then."""
+
+
 class Ledger(msgspec.Struct):
     format: int = VERSION
     basis: str = ""
@@ -73,21 +93,24 @@ class Ledger(msgspec.Struct):
     step: int = 0
     parts: list[Part] = []
     days: dict[str, Day] = {}
+    unfinished: dict[str, int] = {}
+    """The days that the last step left some backlog of, with the number of rows that the archive had for each."""
     times: dict[int, int] = {}
     """When each step was taken that a part still names."""
-    built_at: int | None = None
-    archive_version: int | None = None
-    people_at: int | None = None
-    people_version: int | None = None
-    since_people: int = 0
-    """How many records have been taken in or out since `people` was made."""
-    busy_at: int | None = None
-    """When a builder last showed that it is at work."""
+    turnover: int = 0
+    """How many records have been taken in or out, all told."""
+    people: Freshness | None = None
+    """Of the parts of `people`, which not every build makes again."""
+    published: dict[Kind, Published] = {}
     retired: dict[str, int] = {}
     """Files that a running query may still read, and since when they are unused."""
 
     def of(self, *kinds: Kind) -> list[Part]:
         return [part for part in self.parts if part.kind in kinds]
+
+    @property
+    def records(self) -> int:
+        return sum(day.rows for day in self.days.values())
 
     def under(self, basis: str) -> "Ledger":
         return self if basis == self.basis else Ledger(basis=basis, step=self.step, retired=self.retired)
@@ -111,13 +134,15 @@ def read_ledger(archive: Archive) -> Ledger:
 
 
 class Book:
-    """The ledger, for a builder. Every save fails once a rival has saved."""
+    """The ledger, for a builder. Whatever it does raises `Overtaken` once a rival has saved."""
 
     def __init__(self, archive: Archive) -> None:
-        self._archive = archive
+        self._archive, self._lock = archive, threading.Lock()
         with overtaking():
             self._table = open_table(archive, "ledger", pa.schema([("nothing", pa.int32())]))
         self.ledger = _read(archive, self._table)
+        self.busy_at = int(self._table.metadata().configuration.get(_BUSY_AT, 0))
+        """When a builder last showed that it is at work, or 0 if none is."""
         self._named = self._names()
 
     def save(self, now: int) -> None:
@@ -125,20 +150,36 @@ class Book:
         named = {name, *(part.path for part in self.ledger.parts)}
         self.ledger.retired = self.ledger.retired | dict.fromkeys(self._named - named, now)
         self._archive.write(f"{TABLES}/{name}", msgspec.json.encode(self.ledger))
-        with overtaking():
-            self._table.alter.set_table_properties({_CURRENT: name}, False, commit_properties=_ONCE)
-        sync_table(self._archive, "ledger")
+        self._commit(now, {_CURRENT: name})
         self._named = named
+
+    def mark_busy(self, at: int) -> None:
+        """It leaves the stored ledger as it is, so another thread may call it in the middle of a step."""
+        self._commit(at, {})
+
+    def check(self) -> None:
+        with self._lock:
+            following = f"{TABLES}/ledger/{entry_name(self._table.version() + 1)}"
+            if self._archive.files.get_file_info(following).type == FileType.File:
+                raise Overtaken
 
     def sweep(self, now: int, grace: int) -> None:
         """Save, and delete the files that have been out of use for `grace`, or never came into it."""
-        listed = stored_sizes(
-            self._archive
-        )  # First. The save then fails every rival that could still add one of these.
+        # Listed first. The save then fails every rival that could still add one of these.
+        listed = stored_sizes(self._archive)
         self.ledger.retired = {path: at for path, at in self.ledger.retired.items() if path in listed}
         self.save(now)
-        kept = self._named | {path for path, at in self.ledger.retired.items() if now - at < grace}
+        # A time can be ahead of ours, by another machine's clock.
+        kept = self._named | {path for path, at in self.ledger.retired.items() if abs(now - at) < grace}
         delete_files(self._archive, (f"{TABLES}/{path}" for path in listed.keys() - kept if OURS.fullmatch(path)))
+
+    def _commit(self, busy_at: int, properties: dict[str, str]) -> None:
+        with self._lock, overtaking():
+            self._table.alter.set_table_properties(
+                properties | {_BUSY_AT: str(busy_at)}, raise_if_not_exists=False, commit_properties=_ONCE
+            )
+            self.busy_at = busy_at
+        sync_table(self._archive, "ledger")
 
     def _names(self) -> set[str]:
         current = self._table.metadata().configuration.get(_CURRENT)
@@ -180,10 +221,8 @@ def stored_sizes(archive: Archive) -> dict[str, int]:
 def _read(archive: Archive, table: DeltaTable | None) -> Ledger:
     if name := table and table.metadata().configuration.get(_CURRENT):
         with archive.guard(), suppress(FileNotFoundError, msgspec.DecodeError):
-            ledger, sizes = (
-                msgspec.json.decode(read(archive.files, f"{TABLES}/{name}"), type=Ledger),
-                stored_sizes(archive),
-            )
+            ledger = msgspec.json.decode(read(archive.files, f"{TABLES}/{name}"), type=Ledger)
+            sizes = stored_sizes(archive)
             if ledger.format == VERSION and all(sizes.get(part.path) == part.size for part in ledger.parts):
                 return ledger
     return Ledger()

@@ -1,7 +1,7 @@
 """Writing the tables' files, and merging small ones."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -28,10 +28,13 @@ _OPTIONS = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZ
 
 
 class Writer:
-    """Changes a ledger's parts. Its files are of no table until that ledger is saved."""
+    """Changes a ledger's parts. Its files are of no table until that ledger is saved.
 
-    def __init__(self, reader: Reader, ledger: Ledger, folder: str) -> None:
-        self._reader, self._ledger, self._draft = reader, ledger, Path(folder, "part.parquet")
+    `check` must fail once a rival has taken over. That may be `erase`, whose rows must not be written again.
+    """
+
+    def __init__(self, reader: Reader, ledger: Ledger, folder: str, check: Callable[[], None]) -> None:
+        self._reader, self._ledger, self._draft, self._check = reader, ledger, Path(folder, "part.parquet"), check
         self._written: list[str] = []
 
     def add(self, kind: Kind, query: str, day: str = "", step: int | None = None) -> None:
@@ -45,6 +48,7 @@ class Writer:
             times = pl.read_parquet(data, columns=list(set(_TIMES[kind])))
             earliest, latest = (pl.col(name).dt.epoch("ms") for name in _TIMES[kind])
             first, last = times.select(first=earliest.min(), last=latest.max()).row(0)
+        self._check()
         path = f"{kind}/part-{uuid.uuid4().hex}.zstd.parquet"
         self._written.append(f"{TABLES}/{path}")
         self._reader.archive.write(self._written[-1], data)

@@ -10,11 +10,23 @@ from deltalake.transaction import AddAction
 from ...common.times import from_ms, now_ms
 from ..archive.files import removals, table_files
 from ..archive.table import Archive
-from .ledger import Kind, Ledger, Part, open_table, overtaking, sync_table
+from .ledger import Freshness, Kind, Ledger, Part, Published, open_table, overtaking, sync_table
 
 
-def publish(archive: Archive, ledger: Ledger, kind: Kind, schema: pa.Schema, check: Callable[[], None]) -> None:
+def publish(
+    archive: Archive, ledger: Ledger, kind: Kind, schema: pa.Schema, freshness: Freshness, check: Callable[[], None]
+) -> None:
     """`check` must fail if a rival has taken over. One that does so later commits after us, or fails our commit."""
+    _commit(archive, ledger, kind, schema, freshness, check)
+    parts = ledger.of(kind)
+    sign_ins_at = min([freshness.at, *(ledger.times[part.step] for part in parts if kind != "people")])
+    rows, size = sum(part.rows for part in parts), sum(part.size for part in parts)
+    ledger.published[kind] = Published(freshness, rows, size, sign_ins_at)
+
+
+def _commit(
+    archive: Archive, ledger: Ledger, kind: Kind, schema: pa.Schema, freshness: Freshness, check: Callable[[], None]
+) -> None:
     with overtaking():
         table, wanted = open_table(archive, kind, schema), Schema.from_arrow(schema)
         parts = {part.path.partition("/")[2]: part for part in ledger.of(kind)}
@@ -24,7 +36,7 @@ def publish(archive: Archive, ledger: Ledger, kind: Kind, schema: pa.Schema, che
             return
         check()
         actions = [*removals(listed - parts.keys()), *(_added(name, parts[name]) for name in parts.keys() - listed)]
-        stands_for = {"clickstream.archive_version": str(ledger.archive_version), "clickstream.basis": ledger.basis}
+        stands_for = {"clickstream.archive_version": str(freshness.archive_version), "clickstream.basis": ledger.basis}
         properties = CommitProperties(stands_for, max_commit_retries=0)
         table.create_write_transaction(
             actions, "append" if is_same else "overwrite", wanted, commit_properties=properties

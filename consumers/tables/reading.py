@@ -1,13 +1,15 @@
 """DuckDB over the files of the archive and of the tables, bounded in memory."""
 
 import re
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date
 from functools import cached_property
 from itertools import count
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import duckdb
@@ -16,6 +18,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 from deltalake import DeltaTable
+from filelock import FileLock
 
 from ...common.errors import ClickstreamError, Unavailable
 from ...common.settings import Settings
@@ -24,7 +27,7 @@ from ...common.times import DAY, MINUTE, UNIX_EPOCH
 from ...schemas.dimensions import fields_of
 from ..archive.contents import breaks_of
 from ..archive.files import check_files, damaged_files, day_of, table_files
-from ..archive.rows import ENRICHED, derived_column, outdated_files
+from ..archive.rows import ENRICHED, derived_column, enrichment_of, outdated_files
 from ..archive.table import SCHEMA, TABLES, Archive
 from ..enrichment import Enricher
 from ..metrics.definition import Definition
@@ -35,6 +38,7 @@ Connection = duckdb.DuckDBPyConnection
 
 # In a folder's name, DuckDB would take these for a pattern or a partition.
 _MISREAD = re.compile(r"[*?\[=%\\]")
+_SCRATCH = "scratch-"
 _UNREAD = (duckdb.IOException, duckdb.InvalidInputException)
 
 
@@ -56,6 +60,7 @@ class RawFile(NamedTuple):
     rows: int
     first: int
     last: int
+    least_epoch: int
     least_offset: int
 
     @property
@@ -134,7 +139,7 @@ class Reader:
 
     @cached_property
     def _derived(self) -> str:
-        return ", ".join(map(self._deriving, ENRICHED))
+        return ", ".join([*map(self._deriving, ENRICHED), f"{enrichment_of(self.definition)} AS enrichment"])
 
     def _deriving(self, column: str) -> str:
         """An expression for a derived column. DuckDB leaves it out of a query that does not use it."""
@@ -179,10 +184,20 @@ def open_reader(settings: Settings, archive: Archive, table: DeltaTable | None, 
         yield reader
 
 
-def scratch_folder(settings: Settings) -> tempfile.TemporaryDirectory[str]:
-    """In `data_dir`, since the system's temporary folder may be small, or in memory."""
+@contextmanager
+def scratch_folder(settings: Settings) -> Iterator[str]:
+    """In `data_dir`, since the system's temporary folder may be small, or in memory.
+
+    What a killed process has left in its own is deleted first, as that may hold an erased person's events.
+    """
     (parent := settings.data_dir / "queries").mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(dir=parent)
+    for other in parent.glob(f"{_SCRATCH}*"):
+        with suppress(OSError):  # It is in use, or has just gone, or is another user's.
+            if set(other.iterdir()) - {other / "lock"}:  # Until then, its owner may have yet to lock it.
+                with FileLock(other / "lock", blocking=False):
+                    shutil.rmtree(other)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=parent) as folder, FileLock(Path(folder, "lock")):
+        yield folder
 
 
 @contextmanager
@@ -247,7 +262,7 @@ def _raw_files(table: DeltaTable) -> list[RawFile]:
     for file in pa.table(table.get_add_actions(flatten=True)).to_pylist():
         day, times = midnight(day_of(file["path"])), (file.get("min.timestamp"), file.get("max.timestamp"))
         first, last = (round(time.timestamp() * 1000) for time in times) if all(times) else (day, day + DAY - 1)
-        found.append(
-            RawFile(file["path"], file["size_bytes"], file["num_records"], first, last, file.get("min.offset") or 0)
-        )
+        epoch, offset = file.get("min.epoch") or 0, file.get("min.offset") or 0
+        if file["num_records"]:
+            found.append(RawFile(file["path"], file["size_bytes"], file["num_records"], first, last, epoch, offset))
     return found

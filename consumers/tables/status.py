@@ -6,8 +6,10 @@ from ...common.settings import Settings
 from ...common.times import from_ms
 from ..archive.table import Archive
 from .backlog import basis_of, survey
-from .ledger import PUBLIC, read_ledger, url_of
+from .ledger import PUBLIC, Kind, read_ledger, url_of
 from .reading import explained, open_reader
+
+_FIGURES = ("rows", "bytes", "built_at", "archive_version", "sign_ins_at")
 
 
 def list_tables(settings: Settings) -> list[dict[str, Any]]:
@@ -21,23 +23,22 @@ def list_tables(settings: Settings) -> list[dict[str, Any]]:
     ledger, table = read_ledger(archive), archive.open()
     with open_reader(settings, archive, table) as reader, explained(archive, table):
         ledger = ledger.under(basis_of(reader))
-        behind = survey(reader, ledger).size
+        backlog = survey(reader, ledger).size
 
-    def time(instant: int | None) -> str | None:
-        return from_ms(instant, settings.zone).isoformat(timespec="seconds") if instant else None
+    def time(instant: int) -> str:
+        return from_ms(instant, settings.zone).isoformat(timespec="seconds")
 
-    found = []
-    for kind in PUBLIC:
-        parts, is_people = ledger.of(kind), kind == "people"
-        built_at = ledger.people_at if is_people else ledger.built_at
-        followed = [] if is_people else [ledger.times[part.step] for part in parts]
-        known = {
-            "rows": sum(part.rows for part in parts),
-            "bytes": sum(part.size for part in parts),
-            "built_at": time(built_at),
-            "archive_version": ledger.people_version if is_people else ledger.archive_version,
-            "sign_ins_at": time(min([built_at or 0, *followed])),
-        }
-        place = {"name": kind, "url": url_of(archive, kind), "behind": behind + ledger.since_people * is_people}
-        found.append(place | (known if ledger.built_at else dict.fromkeys(known)))
-    return found
+    def described(kind: Kind) -> dict[str, Any]:
+        published = ledger.published.get(kind)
+        figures = published and (
+            published.rows,
+            published.size,
+            time(published.freshness.at),
+            published.freshness.archive_version,
+            time(published.sign_ins_at),
+        )
+        unpublished = ledger.turnover - published.freshness.turnover if published else ledger.records
+        place = {"name": kind, "url": url_of(archive, kind), "behind": backlog + unpublished}
+        return place | (dict(zip(_FIGURES, figures, strict=True)) if figures else dict.fromkeys(_FIGURES))
+
+    return list(map(described, PUBLIC))

@@ -4,16 +4,17 @@ import msgspec
 
 from ...common.times import DAY
 from . import columns, views
-from .backlog import Backlog
+from .backlog import Backlog, rows_by_day
 from .clean import Clean
 from .identities import Identities
-from .ledger import Kind, Ledger, Part
+from .ledger import Day, Freshness, Kind, Ledger, Part
 from .parts import Writer, to_merge
 from .people import people
 from .reading import Reader, between, midnight
 from .views import during
 
-_WITH_PEOPLE: tuple[Kind, ...] = ("events", "bots", "sessions")
+_OF_EVENTS: tuple[Kind, ...] = ("events", "bots")
+_WITH_PEOPLE: tuple[Kind, ...] = (*_OF_EVENTS, "sessions")
 _LOOK_COST = 1 / 50  # Of looking for changed people in a row, against writing it.
 
 
@@ -28,37 +29,52 @@ class Step:
 
     def take_in(self) -> None:
         clean, writer = self._clean, self._writer
-        cuts = {kind: writer.cuts(clean.new_events(None, None, kind), "timestamp") for kind in _WITH_PEOPLE[:2]}
+        cuts = {kind: writer.cuts(clean.new_events(None, None, kind), "timestamp") for kind in _OF_EVENTS}
         clean.find_sessions(is_stored=True)
-        writer.drop([part for part in self._old.of("events", "bots") if part.day in self._backlog.voided])
+        writer.drop([part for part in self._old.of(*_OF_EVENTS) if part.day in self._backlog.voided])
         for part in clean.moved:
             self._write_again([part])
-        for kind in _WITH_PEOPLE[:2]:
+        for kind in _OF_EVENTS:
             for day, start, end in cuts[kind]:
                 writer.add(kind, columns.to_stored(clean.new_events(start, end, kind)), day)
         self._store_sessions()
         self._store_sign_ins()
-        self._ledger.days = self._backlog.taken(self._reader)
-        self._ledger.since_people += abs(_records(self._ledger) - _records(self._old)) + bool(self._backlog.voided)
+        self._note_taken()
 
-    def tidy(self, budget: float, needs_people: bool) -> None:
+    def tidy(self, budget: float) -> None:
         """For a step with no backlog."""
         self._merge()
         self._follow_sign_ins(budget)
-        if needs_people:
-            self._make_people()
+
+    def make_people(self, freshness: Freshness) -> None:
+        """For a step with no backlog."""
+        self._clean.find_sessions()
+        self._writer.drop(self._old.of("people"))
+        for query in people(self._reader, self._clean.events(None, None), self._clean.sessions(None, None)):
+            self._writer.add("people", query)
+        self._ledger.people = freshness
+
+    def _note_taken(self) -> None:
+        ledger, old, held = self._ledger, self._old, rows_by_day(self._reader.files)
+        ledger.days = self._backlog.taken(self._reader)
+        ledger.unfinished = {day: rows for day, rows in held.items() if rows != ledger.days.get(day, Day()).rows}
+        taken_out = sum(old.days[day].rows for day in self._backlog.voided)
+        taken_in = ledger.records - (old.records - taken_out)
+        ledger.turnover += taken_out + taken_in
 
     def _merge(self) -> None:
         for kind in _WITH_PEOPLE:
             for parts in to_merge(self._old.of(kind)):
                 self._write_again(parts)
-        for kind in ("sign_ins", "changes"):
+        # Each build adds a pair again for as long as its user is active.
+        for kind, columns_kept in (("sign_ins", "* REPLACE (min(seen) AS seen)"), ("changes", "*")):
             for parts in to_merge(self._old.of(kind)):
-                self._writer.replace(parts, f"FROM {self._reader.parts(parts)}", max(part.step for part in parts))
+                query = f"SELECT {columns_kept} FROM {self._reader.parts(parts)} GROUP BY ALL"
+                self._writer.replace(parts, query, max(part.step for part in parts))
 
     def _follow_sign_ins(self, budget: float) -> None:
         """Give their people to the rows of the parts that are furthest behind, writing about `budget` rows at most."""
-        ledger = self._ledger
+        ledger, unchanged = self._ledger, set[Part]()
         for part in sorted(ledger.of(*_WITH_PEOPLE), key=lambda part: part.step):
             if budget <= 0:
                 break
@@ -69,17 +85,13 @@ class Step:
                     budget -= part.rows
                     self._write_again([part])
                     continue
-            newer = msgspec.structs.replace(part, step=self._old.step + 1)
-            ledger.parts = [newer if each is part else each for each in ledger.parts]
-        oldest = min((part.step for part in ledger.of(*_WITH_PEOPLE)), default=self._old.step + 1)
+            unchanged.add(part)
+        step = self._old.step + 1
+        ledger.parts = [
+            msgspec.structs.replace(each, step=step) if each in unchanged else each for each in ledger.parts
+        ]
+        oldest = min((part.step for part in ledger.of(*_WITH_PEOPLE)), default=step)
         self._writer.drop([part for part in ledger.of("changes") if part.step <= oldest])
-
-    def _make_people(self) -> None:
-        self._clean.find_sessions()
-        self._writer.drop(self._old.of("people"))
-        for query in people(self._reader, self._clean.events(None, None), self._clean.sessions(None, None)):
-            self._writer.add("people", query)
-        self._ledger.since_people = 0
 
     def _write_again(self, parts: list[Part]) -> None:
         clean = self._clean
@@ -110,7 +122,3 @@ class Step:
         self._writer.add("sign_ins", "FROM new_pairs")
         if self._old.of(*_WITH_PEOPLE):
             self._writer.add("changes", "FROM changes")
-
-
-def _records(ledger: Ledger) -> int:
-    return sum(day.rows for day in ledger.days.values())

@@ -114,9 +114,18 @@ def without_bots(source: str, definition: Definition) -> str:
     return f"SELECT * FROM {source} WHERE {'true' if definition.count_bots else 'NOT is_bot'}"
 
 
+def hashed(*texts: str) -> str:
+    """An expression for a hash that can stand for these texts.
+
+    DuckDB's own often gives one value to texts that differ only in every eighth byte, as ids like `shop-001-user002`
+    do. So each is hashed a second time, moved along by four bytes.
+    """
+    return "hash(" + ", ".join(f"{text}, '....' || {text}" for text in texts) + ")"
+
+
 def key(site: str, name: str) -> str:
     """An expression for an id as a 64-bit number, which is negative for a cookieless visitor's."""
-    return f"xor((hash({site}, {name}) >> 1)::BIGINT, -starts_with({name}, {literal(COOKIELESS)})::BIGINT)"
+    return f"xor(({hashed(site, name)} >> 1)::BIGINT, -starts_with({name}, {literal(COOKIELESS)})::BIGINT)"
 
 
 def is_cookieless(key: str) -> str:
@@ -202,6 +211,7 @@ def _with_sessions(source: str, definition: Definition, person: str) -> str:
         order = f"(epoch_ms({time})::HUGEINT << 32) | (is_own::BIGINT << 31) | partition"
         of_session.append(f"""coalesce({pick}("{row.name}", {order}), '(none)') AS "{row.name}\"""")
     by_user, user = "PARTITION BY site, partition, user_id ORDER BY first_at", "site, partition, user_id"
+    run = f"hash({hashed('site', 'parts.user_id')}, parts.partition, began)"
     return f"""
         WITH slots AS (
             SELECT {user}, {slot("timestamp", definition)} AS slot, min(timestamp) AS first_at,
@@ -239,7 +249,7 @@ def _with_sessions(source: str, definition: Definition, person: str) -> str:
                 sum(page_views)::BIGINT AS page_views, sum(interactions) <= 1 AS is_bounce, sum(revenue) AS revenue,
                 arg_min(person_id, first_at) FILTER (is_own) AS person_id, {", ".join(of_session)}, session,
                 arg_min(is_anonymous, first_at) FILTER (is_own) AS is_anonymous, min(sign_in)[2] AS its_browser,
-                (min((began, is_own, hash(site, parts.partition, parts.user_id, began)))[3] >> 1)::BIGINT AS session_id
+                (min((began, is_own, {run}))[3] >> 1)::BIGINT AS session_id
             FROM parts GROUP BY site, session
         )"""
 

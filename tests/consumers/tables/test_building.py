@@ -70,7 +70,8 @@ def test_a_worker_gives_old_rows_their_person_within_its_budget_and_queries_do_a
     assert sorted(row["person_id"] for row in published(settings, "events")) == ["ann"] * 2 + ["phone"] * 3
     assert sql(settings, "SELECT DISTINCT person_id FROM events") == [{"person_id": "ann"}]
     ledger = read_ledger(Archive(settings))
-    assert min(ledger.times.values()) < ledger.built_at and list_tables(settings)[2]["behind"] == 1
+    events = ledger.published["events"]
+    assert events.sign_ins_at < events.freshness.at and list_tables(settings)[2]["behind"] == 1
     build(settings)
     assert {row["person_id"] for name in ("events", "sessions", "people") for row in published(settings, name)} == {
         "ann"

@@ -32,7 +32,7 @@ def kill_a_build(settings, monkeypatch, random):
     def dying(function):
         def call(*arguments, **options):
             nonlocal left
-            if not (left := left - 1):
+            if threading.current_thread() is threading.main_thread() and not (left := left - 1):
                 raise Killed
             return function(*arguments, **options)
 
