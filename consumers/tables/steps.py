@@ -15,6 +15,8 @@ from .views import during
 
 _OF_EVENTS: tuple[Kind, ...] = ("events", "bots")
 _WITH_PEOPLE: tuple[Kind, ...] = (*_OF_EVENTS, "sessions")
+# Each build adds a user's pair of ids again, for as long as they are active.
+_KEPT_IN_A_MERGE: dict[Kind, str] = {"sign_ins": "* REPLACE (min(seen) AS seen)", "changes": "*"}
 _LOOK_COST = 1 / 50  # Of looking for changed people in a row, against writing it.
 
 
@@ -66,10 +68,9 @@ class Step:
         for kind in _WITH_PEOPLE:
             for parts in to_merge(self._old.of(kind)):
                 self._write_again(parts)
-        # Each build adds a pair again for as long as its user is active.
-        for kind, columns_kept in (("sign_ins", "* REPLACE (min(seen) AS seen)"), ("changes", "*")):
+        for kind, kept in _KEPT_IN_A_MERGE.items():
             for parts in to_merge(self._old.of(kind)):
-                query = f"SELECT {columns_kept} FROM {self._reader.parts(parts)} GROUP BY ALL"
+                query = f"SELECT {kept} FROM {self._reader.parts(parts)} GROUP BY ALL"
                 self._writer.replace(parts, query, max(part.step for part in parts))
 
     def _follow_sign_ins(self, budget: float) -> None:

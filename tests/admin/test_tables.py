@@ -110,7 +110,7 @@ def test_ctrl_c_changes_no_answer_and_the_next_build_finishes(offline, spawn):
     process = spawn(offline, "tables", "build")
     wait_for(Path(url).parent.exists)
     process.send_signal(signal.SIGINT)
-    assert (process.wait(), process.log()) == (1, "Error: Interrupted. The next build goes on from here.\n")
+    assert (process.wait(), process.log()) == (1, "Error: Interrupted. Run it again to go on from here.\n")
     assert explore(offline, by="channel") == answer
     build_tables(offline)
     assert len(read(offline, url)) == answer["totals"]["events"]
