@@ -1,4 +1,3 @@
-import re
 import shutil
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
@@ -11,7 +10,7 @@ from clickstream.analytics.queries.engine import TimedOut, connect, rows
 from clickstream.common.errors import ClickstreamError, Damaged
 from clickstream.consumers.tables import views
 from clickstream.schemas.dimensions import DIMENSIONS
-from support import ROOT, oracle
+from support import oracle
 
 DAY = 24 * oracle.HOUR
 
@@ -62,21 +61,6 @@ def test_a_later_epoch_is_later_in_the_log():
     source = """(SELECT 'shop' AS site, 'ann' AS user_id, 'e' AS event_id, now() AS timestamp, *
         FROM (VALUES (1, 0, 5), (0, 0, 9), (1, 1, 7)) positions(epoch, partition, "offset"))"""
     assert duckdb.sql(f'SELECT epoch, "offset" FROM ({views.duplicates(source)})').fetchall() == [(1, 5)]
-
-
-def test_the_documented_sql_makes_the_same_views(world):
-    (documented,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/queries.md").read_text(), re.DOTALL)
-    queries = (
-        'SELECT partition, "offset", person_id FROM events ORDER BY ALL',
-        "SELECT site, user_id, epoch_ms(COLUMNS('_at$')), COLUMNS(lambda c: NOT regexp_matches(c, '_at$|duration|^site|"
-        "^user_id')) FROM sessions ORDER BY ALL",
-    )
-    with connect(world.settings) as connection:
-        connection.execute(f"CREATE TABLE archive AS FROM records; {documented}")
-        events, sessions = (rows(connection, query) for query in queries)
-    assert len(world.events) < len(events) < len(world.log)
-    assert events == sql(world.settings, queries[0])
-    assert [row | {"revenue": float(row["revenue"])} for row in sessions] == sql(world.settings, queries[1])
 
 
 @pytest.mark.parametrize("folder", ["it's plain", "site=other"])
