@@ -39,6 +39,7 @@ def read(
         explained(archive, table),
         _watched(reader.connection, timeout, progress),
     ):
+        reader.connection.execute("CREATE SCHEMA ours; USE ours")  # `main` is left for the tables of a user's SQL.
         yield reader
 
 

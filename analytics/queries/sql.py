@@ -106,6 +106,7 @@ def _with_views(
         if needs == "sessions":
             run(f"""CREATE VIEW sessions AS SELECT {session_columns(scope.definition)} FROM {scope.sessions()}
                 WHERE {within("started_at", span)}""")
+        run("SET search_path = 'main,ours'")
         yield scope
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from deltalake import DeltaTable
 from deltalake.exceptions import CommitFailedError
 
-from ...common.errors import Damaged, Unavailable
+from ...common.errors import ClickstreamError, Damaged
 from ...common.settings import Settings
 from ...common.times import DAY, MILLISECOND, from_ms, now_ms
 from ..metrics.definition import Definition
@@ -31,9 +31,10 @@ def keep_up(settings: Settings, stop: threading.Event) -> None:
     while not stop.wait(min(settings.archive.upkeep_every / 4, timedelta(minutes=1)).total_seconds()):
         try:
             upkeep(settings, stop)
-        except (Unavailable, Damaged) as error:
+        except Exception as error:
             instruments.UPKEEPS.labels("failed").inc()
-            log.warning("Upkeep is put off until the next time. %s", error)
+            is_known = isinstance(error, ClickstreamError)
+            log.warning("Upkeep is put off until the next time. %s", error, exc_info=not is_known)
 
 
 def upkeep(settings: Settings, stop: threading.Event) -> bool:

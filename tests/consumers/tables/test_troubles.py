@@ -10,14 +10,14 @@ import duckdb
 import polars as pl
 import pytest
 
-from clickstream.analytics import explore
+from clickstream.analytics import explore, sql
 from clickstream.common.times import DAY, HOUR, MINUTE, now_ms
 from clickstream.consumers.archive import tails
 from clickstream.consumers.archive.contents import contents_of
 from clickstream.consumers.archive.purging import purge
 from clickstream.consumers.archive.rewriting import Selection, rewrite
 from clickstream.consumers.archive.table import Archive
-from clickstream.consumers.archive.upkeep import upkeep
+from clickstream.consumers.archive.upkeep import keep_up, upkeep
 from clickstream.consumers.runtime.positions import Move
 from clickstream.consumers.tables import building, clean, steps
 from clickstream.consumers.tables.ledger import Book, read_ledger
@@ -84,12 +84,33 @@ def test_ids_that_differ_in_every_eighth_byte_stay_apart(offline):
     assert (totals["users"], totals["sessions"]) == (1600, 1600)
 
 
+def test_a_users_sql_can_make_tables_of_any_name(offline):
+    write_archive(offline, [event("ann")])
+    made = "".join(f"CREATE TABLE {name} AS SELECT 1 AS n;" for name in ("owners", "links", "changes", "backlog"))
+    assert sql(offline, f"{made} SELECT n, person_id, events FROM owners, events JOIN sessions USING (person_id)") == [
+        {"n": 1, "person_id": "ann", "events": 1}
+    ]
+    assert {"events", "sessions", "all_records"} <= {row["name"] for row in sql(offline, "SHOW TABLES")}
+
+
 def test_the_first_and_the_last_instants_are_built(offline):
     for after in (0, 1):
         write_archive(offline, [event("ann", at - START + after) for at in (0, END_OF_TIME - 2)])
         assert_as_raw(offline)
         build(offline)
     assert [row["events"] for row in published(offline, "sessions")] == [2, 2]
+
+
+def test_outdated_files_in_a_folder_that_duckdb_would_misread_give_what_upkeep_makes_of_them(worker, tmp_path):
+    old = worker.replace(data_dir=tmp_path / "it's day=*")
+    settings = old.replace(ignored_referrers=["blog.example"])
+    for after in (MINUTE, 0):
+        visit = event("phone", after, anonymous_id="phone", referrer="https://blog.example/")
+        write_archive(old, [visit, visit, event("ann", after + 2 * MINUTE, anonymous_id="phone")])
+        build(settings)
+    assert upkeep(settings, NEVER)
+    assert_as_raw(settings)
+    assert [(row["channel"], row["events"]) for row in published(settings, "sessions")] == [("Direct", 4)]
 
 
 def test_wide_records_are_not_held_in_memory(offline, monkeypatch):
@@ -140,6 +161,14 @@ def test_a_worker_outlives_any_failure_of_a_build(worker, monkeypatch, caplog):
     write_archive(worker, [event("ann")])
     before(monkeypatch, steps.Step, "take_in", raising(duckdb.InternalException("Unforeseen")))
     assert not building.build_if_due(worker, NEVER) and "Unforeseen" in caplog.text
+
+
+def test_a_worker_outlives_any_failure_of_its_upkeep(worker, monkeypatch):
+    stop = threading.Event()
+    before(monkeypatch, Archive, "open", stop.set, call=1)
+    before(monkeypatch, Archive, "open", raising(ValueError("Unforeseen")))
+    keep_up(worker, stop)
+    assert stop.is_set()
 
 
 def test_a_stopped_build_does_not_put_off_the_next(worker, monkeypatch):
