@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -15,6 +16,7 @@ from .tables import counters, freezes, gaps, generations, groups, homes, inbox, 
 GENERATION_TABLES = (state, counters, offsets, gaps, homes, inbox, freezes)
 """Where the metrics and aggregates keep a generation's rows."""
 
+_KEYS, _ROWS = 50_000, 100  # Read at once, and deleted at once.
 # `doctor` also reads a store that has not been migrated.
 _GENERATION = sa.select(sa.text("*")).select_from(generations).where(generations.c.id == sa.bindparam("id"))
 
@@ -119,9 +121,16 @@ def drop_unused_generations(database: Database, group: str, stop: threading.Even
 def _delete_in_steps(
     database: Database, table: sa.Table, where: list[sa.ColumnElement[bool]], stop: threading.Event
 ) -> None:
-    """In many short transactions, so that workers are not kept waiting."""
-    deleted = rows = 100 if table in (state, counters) else 20_000
-    some = sa.select(*table.primary_key).where(*where).limit(rows).correlate(None)
-    while deleted == rows and not stop.is_set():
-        with database.transaction() as connection:
-            deleted = connection.execute(table.delete().where(sa.tuple_(*table.primary_key).in_(some))).rowcount
+    """In many short transactions, so that workers are not kept waiting.
+
+    Each row goes by its key. For `key IN (SELECT ... LIMIT n)`, SQLite would read a partition's state at every step.
+    """
+    delete = table.delete().where(*(column == sa.bindparam(column.name) for column in table.primary_key))
+    while not stop.is_set():
+        with database.snapshot() as connection:
+            keys = connection.execute(sa.select(*table.primary_key).where(*where).limit(_KEYS)).mappings().all()
+        for start in takewhile(lambda _: not stop.is_set(), range(0, len(keys), _ROWS)):
+            with database.transaction() as connection:
+                connection.execute(delete, list(map(dict, keys[start : start + _ROWS])))
+        if len(keys) < _KEYS:
+            return
