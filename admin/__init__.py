@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ..consumers.bridge.members import work_bridge
     from ..consumers.bridge.preview import preview_bridge
-    from ..consumers.runtime.app_members import work_app
-    from ..consumers.runtime.members import work_metrics
     from ..consumers.tables.status import list_tables
     from .erase.run import erase_users, list_erasures
     from .tables import build_tables
     from .topics.changes import apply_topics
+    from .workers import work_app, work_metrics
 
 __all__ = [
     "apply_topics",
@@ -32,9 +31,9 @@ _MODULES = {
     "list_erasures": ".erase.run",
     "list_tables": "..consumers.tables.status",
     "preview_bridge": "..consumers.bridge.preview",
-    "work_app": "..consumers.runtime.app_members",
+    "work_app": ".workers",
     "work_bridge": "..consumers.bridge.members",
-    "work_metrics": "..consumers.runtime.members",
+    "work_metrics": ".workers",
 }
 
 

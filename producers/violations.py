@@ -7,9 +7,9 @@ import json
 import logging
 import threading
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import prometheus_client
 import sqlalchemy as sa
@@ -113,13 +113,30 @@ class Gate:
 
 
 def add_blocked(settings: Settings, connection: sa.Connection, counts: Counter[Key]) -> None:
-    shared, rows = {"topic": settings.topic.name, "last_at": now_ms()}, []
-    for (hour, site, each), events in counts.items():
-        digest = xxh3_64_intdigest((text := as_text(each)).encode()) >> 1
-        rows.append(shared | {"hour": hour, "site": site, "digest": digest, "label": text, "events": events})
+    shared = {"topic": settings.topic.name, "last_at": now_ms()}
+    rows = [shared | _named(each) | {"hour": h, "site": site, "events": n} for (h, site, each), n in counts.items()]
     lock(connection, "blocked")
     table.create(connection, checkfirst=True)
     connection.execute(table.delete().where(table.c.last_at <= _expired()))
+    _add(connection, rows)
+
+
+def rename_blocked(settings: Settings, connection: sa.Connection, rename: Callable[[str], str]) -> None:
+    """Change the names that senders chose, of unknown types and properties. The counts stay."""
+    if sa.inspect(connection).has_table(table.name):
+        lock(connection, "blocked")
+        ours = table.c.topic == settings.topic.name
+        rows = connection.execute(table.select().where(ours).order_by(table.c.hour, table.c.label)).mappings().all()
+        if rows:
+            connection.execute(table.delete().where(ours))
+            _add(connection, [dict(row) | _named(Label(*json.loads(row["label"])).renamed(rename)) for row in rows])
+
+
+def _named(label: Label) -> dict[str, Any]:
+    return {"label": (text := as_text(label)), "digest": xxh3_64_intdigest(text.encode()) >> 1}
+
+
+def _add(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
     row = upsert(connection, table)
     more = {"events": table.c.events + row.excluded.events, "last_at": row.excluded.last_at}
     connection.execute(row.on_conflict_do_update(index_elements=list(table.primary_key), set_=more), rows)

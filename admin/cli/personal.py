@@ -80,17 +80,26 @@ def _account(report: Mapping[str, Any]) -> Iterator[Any]:
         yield (
             f"{len(left):,} id(s) were left, as others have them too." if is_done else table(left, "Ids that it leaves")
         )
-    for name, each in report.get("recounted", {}).items():
-        yield each["days"] and f"Counted {len(each['days']):,} day(s) of {name} again."
-        yield each["dropped_replay"] and f"An unfinished replay of {name} was dropped."
+    yield from recounts(report)
     yield from report["notes"]
+    yield report["unfinished"] and f"{report['unfinished']:,} earlier erasure(s) would be finished too."
 
 
 def _remains(report: Mapping[str, Any]) -> Iterator[Any]:
     yield "Kafka keeps its copy until retention ends. Until then and afterwards, the list keeps these events out."
+    yield from copies_left(report)
+
+
+def recounts(report: Mapping[str, Any]) -> Iterator[Any]:
+    for name, each in report.get("recounted", {}).items():
+        yield each["days"] and f"Counted {len(each['days']):,} day(s) of {name} again."
+        yield each["dropped_replay"] and f"An unfinished replay of {name} was dropped."
+
+
+def copies_left(report: Mapping[str, Any]) -> Iterator[Any]:
+    """How the output of `erase` and of `redact` ends."""
     yield table([{name: value or "never" for name, value in each.items()} for each in report["kafka"]])
     yield "Out of its reach:"
     yield from (f"  {each['what'][0].upper()}{each['what'][1:]}: {each['detail']}" for each in report["unreachable"])
     if not report["executed"]:
-        yield report["unfinished"] and f"{report['unfinished']:,} earlier erasure(s) would be finished too."
         yield "Nothing was changed. --execute does it, and drops the numbers kept for `replay --revert`."

@@ -10,6 +10,7 @@ from ...common.settings import Settings
 from .commands import command
 from .options import AppName
 from .output import Show, progress_bar, table
+from .personal import copies_left, recounts
 
 app = typer.Typer()
 
@@ -31,10 +32,7 @@ def redact(
         report,
         *(_done(report) if execute else _plan(report)),
         "Kafka keeps its copy until retention ends. Whatever has the setting redacts that as it reads.",
-        table([{name: value or "never" for name, value in each.items()} for each in report["kafka"]]),
-        "Out of its reach:",
-        *(f"  {each['what'][0].upper()}{each['what'][1:]}: {each['detail']}" for each in report["unreachable"]),
-        not execute and "Nothing was changed. --execute does it, and drops the numbers kept for `replay --revert`.",
+        *copies_left(report),
     )
 
 
@@ -56,6 +54,4 @@ def _plan(report: Mapping[str, Any]) -> Iterator[Any]:
 
 def _done(report: Mapping[str, Any]) -> Iterator[Any]:
     yield f"Redacted {report['events']:,} event(s) in the archive."
-    for name, each in report["recounted"].items():
-        yield each["days"] and f"Counted {len(each['days']):,} day(s) of {name} again."
-        yield each["dropped_replay"] and f"An unfinished replay of {name} was dropped."
+    yield from recounts(report)

@@ -114,21 +114,17 @@ def work(
             f"{group!r} is not 'metrics', 'archive' or MODULE:APP, as in shop:app", param_hint="WHAT"
         )
     log_to_stderr(group, settings.log_format)
-    from ...consumers.runtime.members import work_archive, work_metrics
-    from ..erase.again import keeping_erased
+    from ..workers import work_app, work_archive, work_metrics
 
     gc.freeze()  # Spares the exit a walk over all that is imported.
     function = work_archive if group == "archive" else work_metrics
     if ":" in group:
         from ...consumers.app.app import consumers_of
         from ...consumers.app.loading import load_app
-        from ...consumers.runtime.app_members import work_app
 
         consumers_of(load_app(group), only or ())  # A fault is then named once, not by each process.
         function = partial(work_app, group, only=only or ())
-    job = partial(
-        keeping_erased, group, function, drain=drain, allow_dead_letters=allow_dead_letters, skip_lost=skip_lost
-    )
+    job = partial(function, drain=drain, allow_dead_letters=allow_dead_letters, skip_lost=skip_lost)
     if processes == 1:
         job(settings, stop)
     else:

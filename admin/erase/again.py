@@ -2,8 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from ...common.errors import ClickstreamError, Unavailable
 from ...common.kafka.cluster import Cluster
@@ -12,25 +13,29 @@ from ...consumers.erasure.store import FILES, read_pending
 from ...consumers.erasure.topic import read_list
 from ...consumers.store import Store
 
+if TYPE_CHECKING:
+    from ...consumers.app.app import App
+
 log = logging.getLogger(__name__)
 
 _FIRST_SECONDS, _LOOK_SECONDS, _RETRY_SECONDS = 3, 30, 600
 
 
+@contextmanager
 def keeping_erased(
-    what: str, work: Callable[..., None], settings: Settings, stop: threading.Event, **options: Any
-) -> None:
-    """Run `work` as the worker of metrics, archive or MODULE:APP. With `drain`, the erasing comes after it."""
-    if options.get("drain"):
-        work(settings, stop, **options)
-        return None if stop.is_set() else erase_again(what, settings, stop)
+    erase_again: Callable[[Settings, threading.Event], None], settings: Settings, stop: threading.Event, drain: bool
+) -> Iterator[None]:
+    """Erase again from time to time beside the worker within, or with `drain` once after it."""
+    if drain:
+        yield
+        return None if stop.is_set() else erase_again(settings, stop)
 
     def keep() -> None:
         seconds = _FIRST_SECONDS
         while not ended.wait(seconds):
             try:
                 seconds = _LOOK_SECONDS
-                erase_again(what, settings, ended)
+                erase_again(settings, ended)
             except Unavailable as error:  # The worker's own loop reports outages.
                 log.debug("%s", error)
             except ClickstreamError as error:
@@ -40,19 +45,16 @@ def keeping_erased(
     ended = threading.Event()
     (keeper := threading.Thread(target=keep, name="erasing again", daemon=True)).start()
     try:
-        work(settings, stop, **options)
+        yield
     finally:
         ended.set()
         keeper.join(settings.shutdown_timeout.total_seconds() / 5)
 
 
-def erase_again(what: str, settings: Settings, stop: threading.Event) -> None:
-    if what == "archive":
-        return _in_archive(settings, stop)
-    app = None if what == "metrics" else what
+def erase_store_again(settings: Settings, stop: threading.Event, app: "App | str | None" = None) -> None:
     with Store(settings, migrate=False) as store:
         if not _is_due(settings, store, app):
-            return None
+            return
         from ...consumers.archive.table import Archive
         from .finishing import alone, finish
 
@@ -66,9 +68,9 @@ def erase_again(what: str, settings: Settings, stop: threading.Event) -> None:
                 log.info("The store has been erased again")
 
 
-def _is_due(settings: Settings, store: Store, app: str | None) -> bool:
+def _is_due(settings: Settings, store: Store, app: "App | str | None") -> bool:
     with store.snapshot() as connection:
-        pending = set[str]().union(*read_pending(connection).values())
+        pending = set[str]().union(*read_pending(settings, connection).values())
     if not pending or app is None:
         return bool(pending & {FILES, settings.group("metrics")})
     from ..replay import not_recountable
@@ -76,7 +78,7 @@ def _is_due(settings: Settings, store: Store, app: str | None) -> bool:
     return bool(pending - set(map(settings.group, not_recountable(settings, app))))
 
 
-def _in_archive(settings: Settings, stop: threading.Event) -> None:
+def erase_archive_again(settings: Settings, stop: threading.Event) -> None:
     from ...consumers.archive.table import Archive
     from ...consumers.erasure.archive import followed_by
 

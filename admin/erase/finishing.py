@@ -59,7 +59,7 @@ def finish(
 
     def save(at: int, **changes: Any) -> None:
         erasures[at] = erasure = erasures[at].model_copy(update=changes)
-        in_store.write_copy(store, erasure)
+        in_store.write_copy(settings, store, erasure)
         if archive.open():
             in_archive.write_copy(archive, erasure)
         publish(settings, erasure)
@@ -70,7 +70,8 @@ def finish(
             save(each.at, hours=sorted({*each.hours, *since}), surveyed=None)
     with store.snapshot() as connection:
         left = set(map(settings.group, not_recountable(settings, app)))
-        pending = {at: parts - left for at, parts in in_store.read_pending(connection).items() if parts - left}
+        undone = in_store.read_pending(settings, connection)
+    pending = {at: parts - left for at, parts in undone.items() if parts - left}
     due = sorted({*pending, *(each.at for each in erased.erasures if not each.finished_at)} & erasures.keys())
 
     def note_hours(touched: Touched) -> None:
@@ -86,12 +87,13 @@ def finish(
                 if kind == "spool":
                     scrub(database, stop)
         if pending:
-            counted = [at for at in due if pending.get(at, set()) - {FILES}]
-            recounted = recount(settings, _hours(erasures, counted), stop, app=app, progress=progress)["groups"]
+            hours = _hours(erasures, [at for at in due if pending.get(at, set()) - {FILES}])
+            only = {name for at in pending for name in undone[at]}
+            recounted = recount(settings, hours, stop, app=app, only=only, progress=progress)["groups"]
         progress("Writing the store afresh", 0, None)
         scrub(store, stop)
     others = _drop_files(settings, erased, stop, progress) if is_behind or due else []
-    in_store.note_done(store, due, [FILES, *map(settings.group, recounted)])
+    in_store.note_done(settings, store, due, [FILES, *map(settings.group, recounted)])
     for at in (at for at in due if not erasures[at].finished_at):
         save(at, finished_at=now_ms())
     return Outcome(len(due) or int(is_behind), recounted, others)
@@ -135,7 +137,7 @@ def alone(settings: Settings, store: Store, stop: threading.Event) -> Iterator[N
 def lost_erasures(settings: Settings, cluster: Cluster, store: Store) -> list[Erasure]:
     """Those that the store or the archive has a copy of and Kafka lacks, with their keys where any copy has them."""
     with store.snapshot() as connection:
-        copies = [*in_archive.read_copies(Archive(settings)), *in_store.read_copies(connection)]
+        copies = [*in_archive.read_copies(Archive(settings)), *in_store.read_copies(settings, connection)]
     listed = read_erasures(cluster)
     keys = {each.key_id: each.key for each in (*copies, *listed) if each.key}
     latest = {each.at: each for each in sorted(copies, key=lambda each: (not each.surveyed, bool(each.finished_at)))}

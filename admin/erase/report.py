@@ -87,8 +87,6 @@ def _out_of_reach(
         yield "what handlers sent elsewhere", "Their outside calls, and what they emitted to other topics."
     if bridged := {*(g.topic for g in groups if g.kind == "bridge" and g.topic), *(b.topic for b in settings.bridges)}:
         yield "bridged topics", f"{_some(bridged)}, with the dead letters that name the user in a field of their own."
-    if settings.tracking_plan.mode == "block":
-        yield "counts of blocked events", "They have types and names of properties, and no ids or values."
     rejects = list((settings.data_dir / "rejects").glob("*"))
     here = f"{len(rejects):,} in {settings.data_dir / 'rejects'}, and any" if rejects else "Any"
     yield "rejects files", f"{here} that `import --rejects` wrote. Also imported files, exports and logs."

@@ -83,7 +83,7 @@ def erase_users(
 def list_erasures(settings: Settings) -> list[dict[str, Any]]:
     """The record of what was done and when, oldest first. `pending` has the groups that still count the erased."""
     with Store(settings) as store, store.snapshot() as connection:
-        pending = read_pending(connection)
+        pending = read_pending(settings, connection)
     return [
         _record(settings, each)
         | {
@@ -120,13 +120,14 @@ def _describe(
     people, notes = found.people, []
     held = holdings(settings, found.cluster, found.as_filter(_unknown(found, site)), found.erased)
     if people.unknown:
+        there = f" of the site {site!r}" if site else ""
         notes.append(
-            f"No event has {len(people.unknown):,} of the ids ({numbered(list(people.unknown))}). "
+            f"No event{there} has {len(people.unknown):,} of the ids ({numbered(list(people.unknown))}). "
             "They go on the list all the same, so that a copy which comes later stays out."
         )
     if people.elsewhere:
         notes.append(
-            f"{len(people.elsewhere):,} id(s) are in use on another site too. A handler has one state for an id on "
+            f"{len(people.elsewhere):,} id(s) are in use on another site. A handler has one state for an id on "
             "all sites, so that stays until the id is erased on the last."
         )
     if not found.table:

@@ -16,13 +16,11 @@ from ...common.settings.bridges import bridge_name
 from ...common.web import url_of
 from ...consumers.app.loading import load_app
 from ...consumers.bridge.members import work_bridge
-from ...consumers.runtime.app_members import work_app
-from ...consumers.runtime.members import work_archive, work_metrics
 from ...consumers.store import Store
 from ...producers.collector import server as collector_server
 from ...producers.collector.server import collect
 from ...schemas.plan import open_plan
-from ..erase.again import keeping_erased
+from ..workers import work_app, work_archive, work_metrics
 from .demo import send_demo_traffic
 from .kafka_keeper import KafkaKeeper
 from .supervisor import Supervisor
@@ -63,9 +61,7 @@ def up(
             workers = [("metrics", work_metrics), *((app, partial(work_app, app)) for app in apps)]
             topics = [bridge.topic for bridge in settings.bridges]
             bridges = [(bridge_name(topic), partial(work_bridge, topic=topic)) for topic in topics]
-            for name, work in [*workers, ("archive", work_archive)]:
-                supervisor.add_worker(name, partial(keeping_erased, name, work))
-            for name, work in bridges:
+            for name, work in [*workers, ("archive", work_archive), *bridges]:
                 supervisor.add_worker(name, work)
             if demo:
                 supervisor.add("simulator", partial(send_demo_traffic, settings))

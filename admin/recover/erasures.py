@@ -44,7 +44,7 @@ def find_unfinished(job: Job) -> Iterator[Damage]:
 
     plan = "Erase those people again, by the list. That needs no ids."
     with Store(settings, migrate=False) as store, store.snapshot() as connection:
-        pending, has_tables = read_pending(connection), bool(store.id)
+        pending, has_tables = read_pending(settings, connection), bool(store.id)
     groups = set[str]().union(*pending.values())
     if has_tables and (len(pending) < len(erased) or groups & {FILES, settings.group("metrics")}):
         yield Damage("store", "The store is from before an erasure, or one has not finished.", plan, mend)

@@ -14,6 +14,7 @@ from ...consumers.app.app import App
 from ...consumers.archive.purging import purge
 from ...consumers.archive.rewriting import Touched, rewrite
 from ...consumers.archive.table import Archive
+from ...consumers.erasure.remarks import redact_remarks
 from ...consumers.runtime.groups import Groups
 from ...consumers.store import Store
 from ...consumers.store.groups import read_groups
@@ -21,7 +22,7 @@ from ...consumers.store.scrub import scrub
 from ...consumers.tables.building import purge_tables
 from ...schemas.redaction import redactor_of
 from ...schemas.redaction.columns import redact_columns
-from ..erase.finishing import alone
+from ..erase.finishing import alone, finish
 from ..erase.report import days_of, kafka_copies
 from ..replay import catch_up_archive, not_recountable, recount
 from .record import Record
@@ -57,6 +58,7 @@ def redact(
     with Store(settings) as store:
         if execute:
             with alone(settings, store, stop):
+                finish(settings, groups.cluster, store, stop, app, proceed)  # Or a restored archive has the erased.
                 report |= _execute(settings, groups.cluster, store, app, bool(left), stop, proceed)
         else:
             report |= _plan(settings, groups.cluster, store, proceed)
@@ -111,6 +113,8 @@ def _execute(
     others = purge(settings).others
     purge_tables(settings, stop, progress)
     recounted = recount(settings, record.hours, stop, app=app, progress=progress)["groups"]
+    with store.transaction() as connection:
+        redact_remarks(settings, connection)
     progress("Writing the store afresh", 0, None)
     scrub(store, stop)
     ends.with_hours(record.hours if leaves_aggregates else ()).write(archive)

@@ -69,11 +69,13 @@ def recount(
     stop: threading.Event,
     *,
     app: App | str | None = None,
+    only: Collection[str] | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """Make the metrics and the aggregates of `app` follow the archive, where events of these UTC hours have changed.
 
     Workers must already drop or change the same events. It can be run again at any time, and begins afresh.
+    Groups that are not among `only` are not touched.
     `groups` has the days of each that were counted and left, and `left` the reason for each that could not be.
     """
     Groups(settings).require_store(settings.group("metrics"))
@@ -82,7 +84,7 @@ def recount(
         shutil.rmtree(folder, ignore_errors=True)
     with Store(settings) as store:
         with store.snapshot() as connection:
-            names = list(counting_groups(connection, settings))
+            names = [n for n in counting_groups(connection, settings) if only is None or settings.group(n) in only]
         had_replay = {name: _keep_only_served(store, settings.group(name), stop) for name in names}
         for name in (name for name in names if name == "metrics" or name in aggregates.keys() - left.keys()):
             job = Recount(settings, store, aggregates.get(name), stop, progress)

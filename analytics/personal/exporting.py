@@ -9,7 +9,7 @@ import polars as pl
 from ...common.files import replacing
 from ...common.settings import Settings
 from ...consumers.archive.rows import to_rows
-from ...consumers.archive.table import SCHEMA
+from ...consumers.archive.table import POSITION, SCHEMA
 from ...consumers.erasure.entries import ANY_SITE
 from ...consumers.erasure.filter import COLUMNS
 from ...consumers.metrics.definition import Definition
@@ -30,7 +30,9 @@ def gather(settings: Settings, found: Search) -> str:
         archived = connection.sql("FROM all_records SEMI JOIN theirs USING (site, user_id)").to_arrow_table()
         parts.append(pl.DataFrame(archived).select(SCHEMA.names).cast(parts[0].schema))
     person = next((person.user_id for person in found.people.found), None)
-    rows = found.erased.without(pl.concat(parts)).with_columns(person_id=pl.lit(person, pl.String))
+    rows = found.erased.without(pl.concat(parts).unique(POSITION, keep="last")).with_columns(
+        person_id=pl.lit(person, pl.String)
+    )
     connection.register("their_rows", rows.to_arrow())
     copy = ", ".join((*COLUMNS[:3], "event_id", "event_type", "url", "properties"))
     return f"(FROM their_rows QUALIFY row_number() OVER (PARTITION BY {copy} ORDER BY {LOG_ORDER}) = 1)"
@@ -50,10 +52,10 @@ def write_holdings(settings: Settings, found: Search, site: str | None, events_f
     elif file.exists():
         notes.append(f"Nothing else is held. {file} is from an earlier export, and may be another person's.")
     if people.unknown:
-        notes.append("No event has this id.")
+        notes.append(f"No event of the site {site!r} has this id." if site else "No event has this id.")
     notes += [f"Left out the id {left.id!r}: {left.reason}." for left in people.left]
     if people.elsewhere:
-        notes.append("Left out handlers' state under an id that another site has too.")
+        notes.append("Left out handlers' state under an id that another site has.")
     if not found.table:
         notes.append("There is no archive, so only what Kafka holds was searched.")
     return {"ids": ids, "other_file": str(file) if has_more else None, "notes": notes}

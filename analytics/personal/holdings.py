@@ -2,11 +2,9 @@
 
 import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-
-import sqlalchemy as sa
 
 from ...common.database import Database
 from ...common.kafka.cluster import Cluster
@@ -15,12 +13,14 @@ from ...common.settings import Settings
 from ...common.times import from_ms
 from ...consumers.app.events import event_of
 from ...consumers.app.work import Work
-from ...consumers.erasure.filter import Erased
+from ...consumers.erasure.filter import Erased, people_of
 from ...consumers.erasure.store import their_records, their_states, their_work
 from ...consumers.store import Store
 from ...consumers.store.groups import read_groups
 from ...producers.collector.spool_file import SpoolFile, spool_file
 from ...schemas import ClickEvent, UnreadableRecord, decode
+from ...schemas.redaction import redactor_of
+from ...schemas.redaction.records import redact_letter
 from ...schemas.wire.envelope import open_envelope
 
 Holdings = dict[str, list[dict[str, Any]]]
@@ -32,10 +32,9 @@ def holdings(settings: Settings, cluster: Cluster, theirs: Erased, erased: Erase
     """For each of `KINDS`. A dead letter that has been `erased` is left out."""
     found: Holdings = {kind: [] for kind in KINDS}
     with Store(settings) as store, store.snapshot(long=True) as connection:
-        for name, group in sorted(read_groups(connection).items()):
-            if group.kind != "handler" or not settings.owns(name):
-                continue
-            handler = {"handler": name.rpartition(".")[2]}
+        ours = [group for name, group in sorted(read_groups(connection).items()) if settings.owns(name)]
+        for group in (group for group in ours if group.kind == "handler"):
+            handler = {"handler": group.name.rpartition(".")[2]}
             for row in their_states(connection, group, theirs):
                 found["handler_state"].append(handler | {"user_id": row.user_key, "state": json.loads(row.data)})
             for row in their_work(connection, group, theirs):
@@ -44,16 +43,17 @@ def holdings(settings: Settings, cluster: Cluster, theirs: Erased, erased: Erase
                     found["handler_events"].append(handler | {"status": row.status} | event)
                 else:
                     found["timers"].append(handler | {"timer": row.timer, "due": from_ms(row.due).isoformat()} | event)
-        found["outbox"] += _waiting(settings, connection, theirs)
+        found["outbox"] += _waiting(settings, their_records(connection, theirs, ours))
     with other_outboxes(settings) as databases:
         for kind, database in databases.items():
             with database.snapshot(long=True) as connection:
-                found[kind] += _waiting(settings, connection, theirs)
+                found[kind] += _waiting(settings, their_records(connection, theirs))
     topic = cluster.topic(settings.dead_letter_topic)
     for message in read_records(settings, topic.name, cluster.held(topic.name, topic.partitions)):
-        envelope = open_envelope(message)
-        is_ours = envelope and (envelope.topic == settings.topic.name or settings.owns(envelope.group))
-        if envelope and is_ours and theirs.covers_message(message) and not erased.covers_message(message):
+        if not theirs.is_surely_theirs(people_of(message, settings)) or erased.covers_message(message):
+            continue
+        envelope = open_envelope(redact_letter(redactor_of(settings.redact), message))
+        if envelope and (envelope.topic == settings.topic.name or settings.owns(envelope.group)):
             said = {name: getattr(envelope, name) for name in ("group", "reason", "error")}
             found["dead_letters"].append(said | _content(message.value()))
     return found
@@ -74,10 +74,8 @@ def other_outboxes(settings: Settings) -> Iterator[dict[str, Database]]:
             database.close()
 
 
-def _waiting(settings: Settings, connection: sa.Connection, theirs: Erased) -> Iterator[dict[str, Any]]:
-    return (
-        {"topic": row.topic or settings.topic.name} | _content(row.value) for row in their_records(connection, theirs)
-    )
+def _waiting(settings: Settings, rows: Iterable[Any]) -> Iterator[dict[str, Any]]:
+    return ({"topic": row.topic or settings.topic.name} | _content(row.value) for row in rows)
 
 
 def _content(value: bytes | None) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class People:
     unknown: dict[int, str] = field(default_factory=dict)
     """The given ids that no event has, by their number from 1."""
     elsewhere: set[str] = field(default_factory=set)
-    """Those of their ids that have events on another site too."""
+    """Those of their ids, and of the unknown ones, that have events on another site."""
 
     @property
     def ids(self) -> set[tuple[str, str]]:
@@ -119,7 +119,9 @@ def find_people(
         if any((where, other) not in ids for other in links.users[where, user])
     ]
     people.elsewhere = {
-        name for _, name in ids if any(links.browsers[s, name] and (s, name) not in ids for s in links.sites[name])
+        name
+        for name in (*(name for _, name in ids), *people.unknown.values())
+        if any(links.browsers[s, name] and (s, name) not in ids for s in links.sites[name])
     }
     return people
 

@@ -23,6 +23,8 @@ from ...consumers.runtime.positions import OffsetRange
 from ...consumers.store.pending_work import state_key
 from ...consumers.tables.views import LOG_ORDER
 from ...schemas import values
+from ...schemas.redaction import redactor_of
+from ...schemas.redaction.columns import redact_columns
 from ...schemas.registry.client import open_registry
 from ...schemas.wire.batch import decode_batch
 from ..queries.engine import Connection, connect
@@ -50,11 +52,11 @@ class Search:
         self._beyond = self.held if self.contents.expired_before else beyond
 
     def beyond_archive(self) -> Iterator[pl.DataFrame]:
-        """The events that only Kafka may have."""
+        """The events that only Kafka may have, as any reader has them."""
         done, total = 0, sum(map(len, self._beyond.values()))
         for events in read_events(self._settings, self._beyond, self.epoch):
             self._progress("Reading Kafka", done := done + len(events), total)
-            yield self.erased.without(events)
+            yield redact_columns(redactor_of(self._settings.redact), self.erased.without(events))
 
     def events_and_hours(self) -> tuple[dict[tuple[str, str], int], list[int]]:
         """How many events each of their ids has, and the UTC hours of those."""
@@ -67,11 +69,11 @@ class Search:
 
     def as_erasure(self, key: str, more: Collection[tuple[str, str]], /, **fields: Any) -> Erasure:
         """`more` are further sites and ids."""
-        people, digest = self.people, hasher(key)
+        people, digest, erased = self.people, hasher(key), [*self.people.ids, *more]
         listed: dict[Role, Collection[tuple[str, str]]] = {
-            "erased": [*people.ids, *more],
+            "erased": erased,
             "shared": [left[:2] for left in people.left],
-            "elsewhere": [each for each in people.ids if each[1] in people.elsewhere],
+            "elsewhere": [each for each in erased if each[1] in people.elsewhere],
         }
         hashes = defaultdict[Role, dict[str, list[str]]](dict)
         for role, ids in listed.items():

@@ -108,7 +108,7 @@ def verify(
 def _check_erasures(settings: Settings, store: Store, names: list[str]) -> None:
     """Or the differences would show what has been erased."""
     with store.snapshot() as connection:
-        pending = read_pending(connection)
+        pending = read_pending(settings, connection)
     table, compared = Archive(settings).open(), {FILES, *map(settings.group, names)}
     if any(parts & compared for parts in pending.values()) or (table and {*followed_by(table)} != {len(pending)}):
         raise ClickstreamError(

@@ -96,8 +96,9 @@ class Erased:
     def covers_event(self, event: ClickEvent) -> bool:
         return bool(self._tables) and self.has(event.user_id, event.site, _earliest(event))
 
-    def covers_record(self, key: bytes | None, value: bytes | None, sent: int = 0) -> bool:
-        return bool(self._tables) and any(self.has(*named) for named in people_in(key, value, sent))
+    def is_surely_theirs(self, people: Iterable[tuple[str, str | None, int]]) -> bool:
+        """For a record to export or delete. One that names no site may be another site's, if that has the id too."""
+        return any(self.has(user, site, at) and (site or self.has_everywhere(user)) for user, site, at in people)
 
     def covers_message(self, message: Message) -> bool:
         """For a record of the pipeline's topic, or a dead letter."""

@@ -111,5 +111,5 @@ class Watched:
             Store(self._settings, migrate=False) as store,
             store.snapshot() as connection,
         ):
-            return count_erasures(connection)
+            return count_erasures(self._settings, connection)
         return 0

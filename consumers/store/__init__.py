@@ -13,7 +13,7 @@ from . import tables
 
 log = logging.getLogger(__name__)
 
-VERSION = 4
+VERSION = 5
 ID_PREFIX = "clickstream-"
 """Begins each store's id, which tells our groups' offsets in Kafka from other people's."""
 

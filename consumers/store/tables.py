@@ -72,7 +72,8 @@ generations = _table(
 )
 freezes = _table("freezes", {"generation": _INT, "frozen_before": _LONG}, {"frozen_at": sa.Text})
 # `pending` is a JSON list of what has yet to be rid of the erased, and `copy` is the erasure as the list has it.
-erasures = _table("erasures", {"at": _LONG}, {"pending": sa.Text, "copy": sa.Text})
+# `prefix` is that of a pipeline's groups.
+erasures = _table("erasures", {"prefix": sa.Text, "at": _LONG}, {"pending": sa.Text, "copy": sa.Text})
 _PARTITION = {"generation": _INT, "partition": _INT}
 offsets = _table("offsets", _PARTITION, {"epoch": _INT, "topic_id": sa.Text, "next_offset": _LONG}, {"mark": _LONG})
 gaps = _table("gaps", _PARTITION | {"epoch": _INT, "start_offset": _LONG}, {"end_offset": _LONG})

@@ -16,7 +16,7 @@ from ..rules import Fields
 from .folder import depth_of, read_entries
 from .names import BUILT_IN_TYPES, added_properties
 from .problems import explain, refusing_text
-from .violations import Violation
+from .violations import UNKNOWN_TYPE, Violation
 
 with needing_extra("plan", "A tracking plan"):
     from msgspec.json import decode
@@ -88,7 +88,7 @@ class Plan:
         pairs, known = _pairs(event_type), self._pairs
         near = nlargest(3, known, key=lambda name: len(pairs & known[name]) / len(pairs | known[name]))
         nearest = max(near, key=lambda name: difflib.SequenceMatcher(None, event_type.lower(), name.lower()).ratio())
-        return (f"eventType: is unknown, and the nearest is {nearest}",)
+        return (f"{UNKNOWN_TYPE}, and the nearest is {nearest}",)
 
 
 def read_properties(text: str | None) -> dict[str, Any]:

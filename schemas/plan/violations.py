@@ -1,13 +1,13 @@
 """A violation of the plan, and the words that it is recorded under."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import NamedTuple
 
 from ...common.times import DAY, now_ms
 from ..rules import Fields, InvalidEvent
 
 _BLOCKED = "the tracking plan does not allow this event"
-NOT_PLANNED = "is not in the plan"
+NOT_PLANNED, UNKNOWN_TYPE = "is not in the plan", "eventType: is unknown"
 ANY_NAME, OTHER = "*", "(other)"
 MAX_UNKNOWN_TYPES = MAX_UNKNOWN_NAMES = 50
 MAX_PLAN_PROBLEMS = 1000
@@ -32,6 +32,14 @@ class Label(NamedTuple):
     problem: str
     source: str | None
     version: str | None
+
+    def renamed(self, rename: Callable[[str], str]) -> "Label":
+        """With another name for a type or property that the plan lacks. The rest is the plan's words, or a release."""
+        if self.problem.startswith((UNKNOWN_TYPE, OTHER)) and self.event_type != OTHER:
+            return self._replace(event_type=rename(self.event_type))
+        if (name := self.problem.removesuffix(f": {NOT_PLANNED}")) not in (self.problem, ANY_NAME):
+            return self._replace(problem=f"{rename(name)}: {NOT_PLANNED}")
+        return self
 
 
 class Labels:

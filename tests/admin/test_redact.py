@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import closing
 from pathlib import Path
 from random import Random
 
@@ -13,15 +14,18 @@ from clickstream.admin.dead_letters.files import export_letters
 from clickstream.admin.dead_letters.reading import LetterFilter, list_letters, show_letter
 from clickstream.admin.redact import redact
 from clickstream.admin.replay import replay
-from clickstream.analytics import verify
+from clickstream.analytics import verify, violations
 from clickstream.common import ClickstreamError
 from clickstream.consumers import App
+from clickstream.producers.collector.refusals import Refusals
 from clickstream.producers.importer import ImportOptions, import_files
 from support import on_both_storages, oracle
 from support.archive import archived, stored_bytes
 from support.bridging import drain_bridge, make_topic, produce
 from support.collector import post, start_collector
+from support.erasing import store_bytes
 from support.pipeline import cli, drain, drain_archive, expire, read_topic, send, send_raw, stored_counters
+from support.plans import planned
 from support.traffic import NOON
 
 DAY = 24 * oracle.HOUR
@@ -112,6 +116,21 @@ def test_counters_that_the_archive_cannot_give_again_are_reported(settings):
     report = redact(settings.replace(redact=["email"]), execute=True)
     assert report["remaining"] == {"counter_values": report["counter_values"], "days": ["2026-01-01"]}
     assert report["unreachable"][0]["what"] == "counters that still match"
+
+
+def test_it_redacts_refusals_and_the_names_of_blocked_events(settings):
+    settings = planned(settings, "block")
+    rows = [{"userId": "ann", "timestamp": NOON, "eventType": f"mail {LEAK.format(n)}"} for n in range(2)]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    import_files(settings, ["in.jsonl"], ImportOptions())
+    with closing(Refusals(settings)) as refusals:
+        refusals.add("not_found", "There is no such route.", f"/{LEAK.format(0)}")
+    assert b"/marker" in store_bytes(settings)
+    redact(settings.replace(redact=["email"]), execute=True)
+    assert [(row["event_type"], row["blocked"]) for row in violations(settings)["violations"]] == [
+        ("mail [redacted]", 2)
+    ]
+    assert b"marker" not in store_bytes(settings)
 
 
 def test_without_the_setting_it_says_so(offline):

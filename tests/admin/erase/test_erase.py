@@ -3,11 +3,13 @@ import threading
 
 import pytest
 
-from clickstream.admin import erase_users, list_erasures, work_app, work_metrics
+from clickstream.admin import apply_topics, erase_users, list_erasures, work_app, work_metrics
 from clickstream.admin.erase import finishing, run
-from clickstream.admin.erase.again import keeping_erased
 from clickstream.admin.recover import Job, recover
-from clickstream.analytics import export, verify
+from clickstream.admin.recover.archive import find as damage_to_archive
+from clickstream.admin.redact import redact
+from clickstream.admin.replay import replay
+from clickstream.analytics import export, verify, violations
 from clickstream.common import ClickstreamError
 from clickstream.common.kafka.cluster import Cluster
 from clickstream.common.kafka.topics import create_topic
@@ -16,15 +18,23 @@ from clickstream.common.times import DAY, now_ms
 from clickstream.consumers.app.app import consumers_of
 from clickstream.consumers.app.dispatcher import Dispatcher
 from clickstream.consumers.app.handlers import HandlerProjection
+from clickstream.consumers.archive.files import table_files
 from clickstream.consumers.archive.projection import ArchiveProjection
+from clickstream.consumers.archive.table import Archive
 from clickstream.consumers.erasure.topic import list_topic
 from clickstream.consumers.metrics.projection import MetricsProjection
 from clickstream.consumers.runtime.positions import Conflict
 from clickstream.consumers.store import Store
-from support import wait_for
+from clickstream.consumers.store.groups import read_groups
+from clickstream.producers import outbox
+from clickstream.producers.importer import ImportOptions, import_files
+from clickstream.schemas.wire.records import KafkaRecord, event_headers
+from support import on_both_databases, wait_for
 from support.archive import archived, batch, stored_bytes
+from support.bridging import bridged, drain_bridge, make_topic, produce
 from support.erasing import app, back_up_archive, back_up_store, store_bytes
 from support.pipeline import apply, drain, drain_archive, events_counted, expire, read_topic, send, send_raw
+from support.plans import planned
 
 
 def event(user, browser=None, days_ago=1, **more):
@@ -127,12 +137,122 @@ def test_recover_or_a_running_worker_erases_what_was_restored(settings, tmp_path
 
     assert events_counted(restore_store(settings)) == 2
     stop = threading.Event()
-    (worker := threading.Thread(target=keeping_erased, args=("metrics", work_metrics, settings, stop))).start()
+    (worker := threading.Thread(target=work_metrics, args=(settings, stop))).start()
     try:
         wait_for(lambda: events_counted(settings) == 1)
     finally:
         stop.set()
         worker.join()
+
+
+def test_redacting_a_restored_archive_does_not_count_the_erased_again(settings):
+    send(settings, [event("ann"), event("bob", url="/bob@shop.example")])
+    drain(settings)
+    drain_archive(settings)
+    restore_archive = back_up_archive(settings)
+    erase_users(settings, ["ann"], execute=True)
+    settings = restore_archive(settings).replace(redact=["email"])
+    assert redact(settings, execute=True)["recounted"]["metrics"]["days"]
+    assert events_counted(settings) == 1 and users(settings) == ["bob"] and verify(settings)["ok"]
+
+
+def test_an_apps_worker_counts_its_aggregates_again_and_nothing_else(settings):
+    notes = [event(user, event_type="note", properties=json.dumps({"text": user})) for user in ("ann", "bob")]
+    send(settings, notes)
+    drain(settings)
+    work_app(app, settings, threading.Event(), drain=True, only=["notes"])
+    erase_users(settings, ["ann"], execute=True)
+    assert list_erasures(settings)[0]["pending"] == ["notes"]
+    replay(settings, threading.Event())
+
+    def metrics():
+        with Store(settings) as store, store.snapshot() as connection:
+            return read_groups(connection)[settings.group("metrics")]
+
+    before = metrics()
+    work_app(app, settings, threading.Event(), drain=True, only=["notes"])
+    assert list_erasures(settings)[0]["pending"] == [] and verify(settings, app=app)["ok"]
+    assert before.previous and metrics() == before
+
+
+@on_both_databases
+def test_another_pipeline_in_the_same_store_goes_on_and_keeps_its_people(settings, tmp_path):
+    other = settings.replace(topic={"name": f"{settings.topic.name}.eu"}, archive={"url": str(tmp_path / "eu")})
+    apply_topics(other)
+    for each in (settings, other):
+        send(each, [event("ann"), event("bob")])
+        drain(each)
+    erase_users(settings, ["ann"], execute=True)
+    send(other, [event("ann", None, 2)])
+    drain(other)
+    drain_archive(other)
+    assert events_counted(other) == 3 and verify(other)["ok"] and recover(Job(other))["damage"] == []
+    erase_users(other, ["bob"], execute=True)
+    assert (users(settings), users(other)) == (["bob"], ["ann", "ann"]) and verify(settings)["ok"]
+
+
+def test_what_is_held_under_the_same_id_for_another_site_or_an_order_is_not_theirs(settings, tmp_path):
+    send(settings, [event("42", site="blog", event_type="note", properties='{"text": "mine", "card": "7"}')])
+    send_raw(settings, [b"of no known site"], key=b"42")
+    work_app(app, settings, threading.Event(), drain=True)
+    with Store(settings) as store, store.transaction() as connection:
+        emitted = [KafkaRecord("mail", b"7", b"{}", event_headers(name, "c")) for name in ("by_card", "remember")]
+        outbox.add_records(connection, emitted)
+    assert export(settings, tmp_path / "out.jsonl", user="42", site="shop")["other_file"] is None
+    done = erase_users(settings, ["42"], site="shop", execute=True)
+    assert "No event of the site 'shop'" in done["notes"][0] and "in use on another site" in done["notes"][1]
+    assert erase_users(settings, ["42"])["held"]["handler_state"] == 1
+
+    assert erase_users(settings, ["7"], execute=True)["held"]["outbox"] == 1
+    with Store(settings) as store, store.snapshot() as connection:
+        assert ["by_card" in row.headers for row in connection.execute(outbox.table.select())] == [True]
+
+
+def test_an_export_redacts_what_it_reads_from_kafka(settings, tmp_path):
+    send(settings, [event("ann", url="/invite?to=bob@shop.example")])
+    send_raw(settings, [b"for bob@shop.example"], key=b"ann")
+    drain(settings)
+    export(settings.replace(redact=["email"]), tmp_path / "out.jsonl", user="ann")
+    for name in ("out.jsonl", "out.jsonl.other.json"):
+        assert "bob@" not in (text := (tmp_path / name).read_text()) and "[redacted]" in text
+
+
+@on_both_databases
+def test_blocked_events_keep_their_counts_and_lose_the_names_that_senders_chose(settings, tmp_path):
+    settings, of_ann = planned(settings, "block"), {"userId": "ann", "timestamp": now_ms() - DAY}
+    wrong = [{"eventType": "marker"}, *[{"eventType": "marker two"}] * 2]
+    wrong += [{"eventType": "purchase", "properties": each} for each in ({"price": 1, "marker": 1}, {"price": "1"})]
+    (file := tmp_path / "in.jsonl").write_text("\n".join(json.dumps(of_ann | each) for each in wrong))
+    import_files(settings, [file], ImportOptions())
+    assert b"marker" in store_bytes(settings)
+    for user in ("ann", "bob"):
+        erase_users(settings, [user], execute=True)
+        found = [(row["event_type"], row["problem"][:10], row["blocked"]) for row in violations(settings)["violations"]]
+        assert sorted(found) == [
+            ("(erased 1)", "eventType:", 2),
+            ("(erased 2)", "eventType:", 1),
+            ("purchase", "(erased 2)", 1),
+            ("purchase", "price: mus", 1),
+        ]
+    assert b"marker" not in store_bytes(settings)
+
+
+def test_neither_a_bridge_nor_a_rebuilt_archive_brings_them_back(settings):
+    send(settings, [event("ann", None, 3), event("bob", None, 3)])
+    drain_archive(settings)
+    erase_users(settings, ["ann"], execute=True)
+    send(settings, [event(user, None, 2) for user in ("ann", "bob")])
+    drain_archive(settings)
+    for file in table_files(Archive(settings).open()):
+        Archive(settings).write(file.path, b"")
+    (damage,) = damage_to_archive(settings)
+    damage.mend()
+    assert users(settings) == ["bob", "bob"]
+
+    make_topic(settings, other := f"{settings.topic.name}-other")
+    produce(settings, other, [{"userId": user, "timestamp": now_ms() - DAY, "url": "/old"} for user in ("ann", "cy")])
+    drain_bridge(settings, other)
+    assert [each.user_id for each in bridged(settings) if each.url == "/old"] == ["cy"]
 
 
 def test_no_commit_that_an_older_list_filtered_succeeds(settings):

@@ -49,4 +49,4 @@ def test_an_id_on_several_sites_needs_a_site_and_is_not_named():
     with pytest.raises(ClickstreamError, match=r"1 of the ids \(number 2\) are on several sites.*: a, b.\n.*--site"):
         people("ann", "42")
     found = people("42", "dee", site="a")
-    assert (found.ids, found.elsewhere, found.unknown) == ({("a", "42"), ("a", "tablet")}, {"42"}, {2: "dee"})
+    assert (found.ids, found.elsewhere, found.unknown) == ({("a", "42"), ("a", "tablet")}, {"42", "dee"}, {2: "dee"})

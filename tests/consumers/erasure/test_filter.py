@@ -6,7 +6,7 @@ import pytest
 
 from clickstream.common import ClickstreamError, Settings
 from clickstream.consumers.erasure.entries import ANY_SITE, Erasure, hasher, key_id
-from clickstream.consumers.erasure.filter import Erased
+from clickstream.consumers.erasure.filter import Erased, people_in
 from clickstream.schemas import ClickEvent, encode
 
 T = 1_700_000_000_000
@@ -27,6 +27,10 @@ LIST = Erased(
 )
 
 
+def covers_record(key, value, sent=0):
+    return LIST.is_surely_theirs(people_in(key, value, sent))
+
+
 def test_every_form_of_an_event_is_covered_if_either_time_is_before_its_erasure():
     chance, cutoffs = random.Random(1), {("a", "ann"): 4, ("a", "bob"): 2, ("b", "bob"): 2, ("b", "cy"): 99}
     users = ["ann", "bob", "cy", "dee"]
@@ -37,19 +41,19 @@ def test_every_form_of_an_event_is_covered_if_either_time_is_before_its_erasure(
     archived = frame.with_columns((times * 1000).cast(pl.Datetime("us", "UTC")))
     events = [ClickEvent(**row) for row in archived.to_dicts()]
     assert LIST.covers(frame).to_list() == LIST.covers(archived).to_list() == expected
-    assert list(map(LIST.covers_event, events)) == [LIST.covers_record(None, encode(e)) for e in events] == expected
+    assert list(map(LIST.covers_event, events)) == [covers_record(None, encode(e)) for e in events] == expected
     assert len(LIST.without(frame)) == expected.count(False)
 
 
 def test_a_record_that_is_no_event_goes_by_its_key_or_the_user_in_its_json():
-    assert LIST.covers_record(b"ann", b"\xff", T) and not LIST.covers_record(b"ann", b"\xff", T + 4)
+    assert covers_record(b"ann", b"\xff", T) and not covers_record(b"ann", b"\xff", T + 4)
     for document, is_covered in [
         ({"userId": "ann", "timestamp": "never"}, True),
         ({"anonymousId": "ann"}, True),
         ({"userId": "ann", "site": "b"}, False),
         ({"userId": "dee", "anonymousId": "ann"}, False),
     ]:
-        assert LIST.covers_record(None, json.dumps(document).encode(), T) == is_covered
+        assert covers_record(None, json.dumps(document).encode(), T) == is_covered
 
 
 def test_the_hashes_never_change():

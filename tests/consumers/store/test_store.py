@@ -9,6 +9,7 @@ from alembic.migration import MigrationContext
 from clickstream.common import ClickstreamError
 from clickstream.common.errors import Unavailable
 from clickstream.consumers.store import VERSION, Store, tables
+from clickstream.consumers.store.groups import begin_group
 from support import on_both_databases
 
 pytestmark = on_both_databases
@@ -19,6 +20,15 @@ def test_migrations_give_the_tables_that_the_code_uses(offline):
         context = MigrationContext.configure(connection, opts={"version_table": "clickstream_version"})
         assert compare_metadata(context, tables.metadata) == []
         assert store.version() == VERSION
+
+
+def test_the_erasures_of_format_4_become_those_of_its_one_pipeline(offline):
+    with Store(offline) as store, store.transaction() as connection:
+        begin_group(connection, offline.group("metrics"), "metrics", "{}")
+        connection.execute(tables.erasures.insert().values(prefix="was not there", at=7, pending="[]", copy="{}"))
+        connection.exec_driver_sql("UPDATE clickstream_version SET version_num = '4'")
+    with Store(offline) as store, store.snapshot() as connection:
+        assert connection.execute(tables.erasures.select()).all() == [(offline.group(""), 7, "[]", "{}")]
 
 
 def test_a_newer_store_is_refused(offline):
