@@ -241,13 +241,14 @@ def test_neither_a_bridge_nor_a_rebuilt_archive_brings_them_back(settings):
     send(settings, [event("ann", None, 3), event("bob", None, 3)])
     drain_archive(settings)
     erase_users(settings, ["ann"], execute=True)
-    send(settings, [event(user, None, 2) for user in ("ann", "bob")])
+    late = {"timestamp": now_ms() - 2 * DAY}  # Hers lies between two of one file and partition.
+    send_raw(settings, [json.dumps(late | {"userId": user}) for user in ("bob", "ann", "bob")])
     drain_archive(settings)
     for file in table_files(Archive(settings).open()):
         Archive(settings).write(file.path, b"")
     (damage,) = damage_to_archive(settings)
     damage.mend()
-    assert users(settings) == ["bob", "bob"]
+    assert users(settings) == ["bob"] * 3
 
     make_topic(settings, other := f"{settings.topic.name}-other")
     produce(settings, other, [{"userId": user, "timestamp": now_ms() - DAY, "url": "/old"} for user in ("ann", "cy")])
