@@ -23,6 +23,7 @@ from clickstream.consumers.archive.table import Archive
 from clickstream.consumers.archive.upkeep import upkeep
 from clickstream.consumers.runtime.positions import Move, Position
 from clickstream.consumers.tables.building import build
+from clickstream.consumers.tables.status import list_tables
 from clickstream.producers.simulator.traffic import traffic
 from clickstream.schemas.wire.batch import to_batch
 
@@ -62,7 +63,10 @@ def with_tables(month: Settings, copies: int) -> Settings:
         for _, minute in recent.sort("received_at", "offset").group_by_dynamic("received_at", every="1m"):
             _append(settings, [minute])
 
-    return kept(Path(f"{before.data_dir}-built"), make)
+    folder = Path(f"{before.data_dir}-built")
+    if list_tables(kept(folder, make))[0]["rows"] is None:  # They were built by other code.
+        shutil.rmtree(folder)
+    return kept(folder, make)
 
 
 def built_copy(source: Settings, settings: Settings) -> None:

@@ -40,24 +40,19 @@ def explore(
     """
     chosen, span = Selection(filters, by), Range.between(start, end, settings.zone)
     with open_scope(settings, site, span, timeout, "sessions", progress=progress) as scope:
-        # Summed by session and time first, which leaves the distinct counts far fewer rows.
+        # Summed by session first, which leaves the distinct counts far fewer rows.
         slot = MINUTE if every == "minute" else 15 * MINUTE
+        times = f"epoch_ms(e.timestamp) // {slot} * {slot} AS time, epoch_ms(e.session_started_at) AS began,"
         scope.connection.execute(
             f"""CREATE TABLE matches AS
-            SELECT e.person_key AS person, e.session_id AS session, {chosen.value} AS value,
-                CASE WHEN {within("e.session_started_at", span)} THEN epoch_ms(e.session_started_at) END AS began,
-                epoch_ms(e.timestamp) // {slot} * {slot} AS time,
-                count(*) FILTER (e.event_type = 'page_view') AS page_views, count(*) AS events, sum(amount) AS revenue
+            SELECT e.person_key AS person, {chosen.value} AS value, {times if every else ""}
+                CASE WHEN {within("e.session_started_at", span)} THEN e.session_id END AS session,
+                count(CASE WHEN e.event_type = 'page_view' THEN 1 END) AS page_views, count(*) AS events,
+                sum(amount) AS revenue
             FROM {chosen.source(scope)} WHERE {chosen.condition} GROUP BY ALL""",
             chosen.parameters,
         )
-        # A session counts at its start, which need not be the time of a matching event.
-        scope.connection.execute("""CREATE VIEW parts AS
-            SELECT value, time, person, page_views, events, revenue FROM matches
-            UNION ALL BY NAME
-            SELECT value, began AS time, session
-            FROM matches WHERE began IS NOT NULL""")
-        (totals,) = rows(scope.connection, f"SELECT {_MEASURES} FROM parts")
+        (totals,) = rows(scope.connection, f"SELECT {_MEASURES} FROM matches")
         report = scope.report(not totals["events"]) | {"currency": settings.currency, "totals": totals}
         daily = f"SELECT 1 FROM matches WHERE {views.is_cookieless('person')} LIMIT 1"
         if span.spans_days() and rows(scope.connection, daily):
@@ -65,7 +60,7 @@ def explore(
         if every:
             report["series"] = _series(scope, every, slot)
         if by:
-            query = f"SELECT value, {_MEASURES} FROM parts GROUP BY value ORDER BY users DESC, value LIMIT {limit}"
+            query = f"SELECT value, {_MEASURES} FROM matches GROUP BY value ORDER BY users DESC, value LIMIT {limit}"
             report["breakdown"] = rows(scope.connection, query)
     return report
 
@@ -76,7 +71,12 @@ _MEASURES = """count(DISTINCT person) AS users, count(DISTINCT session) AS sessi
 
 
 def _series(scope: Scope, every: Grain, slot: int) -> list[dict[str, Any]]:
-    source = scope.bucketed("parts", "time", lambda instant: bucket_start(instant, every, scope.span.zone), slot)
+    """A session counts at its start, which need not be the time of a matching event."""
+    parts = views.union(
+        "SELECT time, person, page_views, events, revenue FROM matches",
+        "SELECT began AS time, session FROM matches WHERE session IS NOT NULL",
+    )
+    source = scope.bucketed(parts, "time", lambda instant: bucket_start(instant, every, scope.span.zone), slot)
     query = f"SELECT bucket, {_MEASURES} FROM {source} GROUP BY bucket ORDER BY bucket LIMIT {MAX_ROWS + 1}"
     if len(found := rows(scope.connection, query)) > MAX_ROWS:
         raise WrongChoice(f"A series has at most {MAX_ROWS:,} buckets. Choose larger ones, or a shorter range.")

@@ -8,7 +8,7 @@ from ...common.errors import WrongChoice
 from ...common.process import Progress, no_progress
 from ...common.settings import Settings
 from ...common.times import MILLISECOND
-from ...consumers.tables.views import PLACE, is_cookieless
+from ...consumers.tables.views import PLACE, is_cookieless, union
 from .. import cookieless
 from ..parameters import Asked, By, End, Filters, Site, Start, breakdown_rows, declared
 from ..ranges import Range
@@ -57,7 +57,8 @@ def funnel(
         )
         total, *values = rows(
             scope.connection,
-            f"""SELECT {"value" if by else "NULL"} AS value, {measures} FROM ({_attempts(len(steps), window)})
+            f"""SELECT {"value" if by else "NULL"} AS value, {measures}
+            FROM {_best_attempts(len(steps), window, bool(by))}
             {"GROUP BY ROLLUP (value) ORDER BY grouping(value) DESC, users_0 DESC, value" if by else ""}
             LIMIT {limit + 1}""",
         )
@@ -78,7 +79,7 @@ def _find_hits(scope: Scope, steps: Sequence[str], chosen: Selection) -> None:
     fills = [f"{tests[0]} AND {chosen.condition}", *tests[1:]]
     scope.connection.execute(
         f"""CREATE TABLE hits AS
-        SELECT e.person_key AS person, epoch_ms(e.timestamp) AS time, {PLACE} AS place,
+        SELECT e.person_key AS person, e.timestamp, e.epoch, e.partition, e."offset",
             {chosen.value} AS value, {", ".join(f"{test} AS fills_{n}" for n, test in enumerate(fills))}
         FROM {chosen.source(scope, f"(FROM {scope.counted} e WHERE {' OR '.join(tests)})")}""",
         chosen.parameters,
@@ -92,19 +93,29 @@ def _fills(step: str, chosen: Selection) -> str:
     return f"(e.event_type = 'page_view' AND e.page IN ({', '.join(map(chosen.bind, spellings('page', step)))}))"
 
 
+def _best_attempts(count: int, window: timedelta, has_values: bool) -> str:
+    """A relation with a row for each person who starts. Most never take the second step, and need no sorting."""
+    second = f"(SELECT person FROM hits WHERE {'fills_1' if count > 1 else 'false'})"
+    value = f"arg_min(value, {PLACE})" if has_values else "NULL::VARCHAR"
+    stopped = f"""SELECT {value} AS value, epoch_ms(min(timestamp)) AS t0
+        FROM hits e ANTI JOIN {second} USING (person) WHERE fills_0 GROUP BY person"""
+    going = f"SELECT *, epoch_ms(timestamp) AS time, {PLACE} AS place FROM hits e SEMI JOIN {second} USING (person)"
+    return union(stopped, f"WITH going AS MATERIALIZED ({going}) {_attempts(count, window)}")
+
+
 def _attempts(count: int, window: timedelta) -> str:
-    """For each person, the times `t0`, `t1`… of the earliest of the attempts that go furthest.
+    """For each person in `going`, the times `t0`, `t1`… of the earliest of the attempts that go furthest.
 
     From a given start, nothing beats taking the very next event for each step. So one ASOF join a step follows every
     attempt at once, and a person with a million events costs a sort, not a million squared.
     """
-    query = "SELECT person, value, place AS began, place, 1 AS depth, time AS t0 FROM hits WHERE fills_0"
+    query = "SELECT person, value, place AS began, place, 1 AS depth, time AS t0 FROM going WHERE fills_0"
     for n in range(1, count):
         in_time = f"a.depth = {n} AND h.time - a.t0 <= {window // MILLISECOND}"
         query = f"""
             SELECT a.* REPLACE (h.place AS place, CASE WHEN {in_time} THEN {n + 1} ELSE a.depth END AS depth),
                 CASE WHEN {in_time} THEN h.time END AS t{n}
-            FROM ({query}) a ASOF LEFT JOIN (FROM hits WHERE fills_{n}) h
+            FROM ({query}) a ASOF LEFT JOIN (FROM going WHERE fills_{n}) h
             ON h.person = a.person AND h.place > a.place"""
     return f"FROM ({query}) QUALIFY row_number() OVER (PARTITION BY person ORDER BY depth DESC, began) = 1"
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from ...common.process import Progress, no_progress
 from ...common.settings import Settings
+from ...common.times import DAY, from_ms
 from ...consumers.tables import views
 from ...schemas.cookieless import PREFIX
 from ...schemas.values import json_value
@@ -39,7 +40,16 @@ def journey(
     """
     chosen, span = Selection(filters), Range.between(start, end, settings.zone)
     with open_scope(settings, site, span, timeout, "sessions", user, progress=progress) as scope:
-        theirs = f"(FROM {scope.counted} WHERE person_id = getvariable('wanted') OR (site, person_id) IN (FROM people))"
+        # Sessions are far fewer than events, and say which days are worth reading.
+        run = scope.connection.execute
+        run(
+            f"CREATE TABLE near AS SELECT session_id, {views.session_columns(scope.definition)} FROM {scope.sessions()}"
+        )
+        times = run("SELECT epoch_ms(started_at), epoch_ms(ended_at) FROM near").fetchall()
+        days = sorted({day for first, last in times for day in range(first // DAY, last // DAY + 1)})
+        on_days = ", ".join(f"DATE '{from_ms(day * DAY).date()}'" for day in days)
+        theirs = f"""(FROM {scope.counted} WHERE day IN ({on_days or "NULL"})
+            AND (person_id = getvariable('wanted') OR (site, person_id) IN (FROM people)))"""
         found = rows(
             scope.connection,
             f"""SELECT e.session_id, e.timestamp, e.event_type, e.page, e.url, e.title, e.element,
@@ -50,8 +60,7 @@ def journey(
             LIMIT {limit + 1}""",
             chosen.parameters,
         )
-        query = f"""SELECT session_id, {views.session_columns(scope.definition)} FROM {scope.sessions()}
-            WHERE session_id IN (SELECT unnest($ids::BIGINT[]))"""
+        query = "FROM near WHERE session_id IN (SELECT unnest($ids::BIGINT[]))"
         listed = rows(scope.connection, query, {"ids": list({event["session_id"] for event in found})})
         is_cut = len(found) > limit
         report = scope.report(

@@ -53,11 +53,11 @@ def retention(
     read = span._replace(start=None, end=last and start_of(last + 1 + periods))
     with open_scope(settings, site, read, timeout, chosen.needs, progress=progress) as scope:
         run = scope.connection.execute
-        run(f"""CREATE TABLE visits AS SELECT person_key, min(epoch_ms(timestamp)) AS time
-            FROM {scope.counted} GROUP BY person_key, epoch_ms(timestamp) // 900000""")
-        run(f"""CREATE TABLE active AS SELECT person_key, bucket AS period, min(time) AS time
-            FROM {scope.bucketed("visits", "time", period_of)} GROUP BY ALL""")
-        run(f"""CREATE TABLE members AS SELECT person_key, min(period) AS cohort, min(time) AS time
+        events = scope.bucketed(scope.counted, "epoch_ms(timestamp)", period_of, is_large=True)
+        earliest = ", min(epoch_ms(timestamp)) AS time" if filters else ""
+        run(f"CREATE TABLE active AS SELECT person_key, bucket AS period{earliest} FROM {events} GROUP BY ALL")
+        run(f"""CREATE VIEW members AS
+            SELECT person_key, min(period) AS cohort{", min(time) AS time" if filters else ""}
             FROM active GROUP BY ALL HAVING cohort BETWEEN {first or 0} AND {last or date.max.toordinal()}""")
         members = "members"
         if filters:

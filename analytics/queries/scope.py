@@ -1,6 +1,6 @@
 """The views for one site and range, which every query starts from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -21,7 +21,7 @@ from ...consumers.tables.backlog import Backlog, basis_of, survey
 from ...consumers.tables.clean import Clean
 from ...consumers.tables.identities import Identities
 from ...consumers.tables.ledger import read_ledger
-from ...consumers.tables.reading import Reader, between
+from ...consumers.tables.reading import Reader, between, midnight
 from ..ranges import Range
 from .engine import Connection, read
 
@@ -42,6 +42,8 @@ class Scope:
     definition: Definition
     site: str | None
     span: Range
+    days: Collection[str]
+    """The UTC days that the archive has in the range."""
     counted: str = ""
     bots: Callable[[], str] = str
     """The events that are left out of `counted` as bots'."""
@@ -74,16 +76,23 @@ class Scope:
         times = [time for site, ends in known.items() if self.site in (None, site) for time in ends]
         return f"No event matches. The archive runs from {self.time(min(times))} to {self.time(max(times))}."
 
-    def bucketed(self, source: str, time: str, bucket: Callable[[int], int], slot: int = 15 * MINUTE) -> str:
+    def bucketed(
+        self, source: str, time: str, bucket: Callable[[int], int], slot: int = 15 * MINUTE, is_large: bool = False
+    ) -> str:
         """A relation: the source with `bucket`, a function of its column `time` in milliseconds.
 
         DuckDB's own buckets merge a repeated hour and misalign half-hour zones. Every zone's hours start on a
-        quarter of a UTC hour, so Python is asked once for each quarter that has events.
+        quarter of a UTC hour, so Python is asked once for each quarter that has events. A source that
+        `is_large` is not read to find those, and each quarter of the archive's days is taken.
         """
-        slots = [n for (n,) in self.connection.execute(f"SELECT DISTINCT {time} // {slot} FROM {source}").fetchall()]
+        if is_large:
+            slots = [at // slot for day in map(midnight, self.days) for at in range(day, day + DAY, slot)]
+        else:
+            found = self.connection.execute(f"SELECT DISTINCT {time} // {slot} FROM {source}")
+            slots = [n for (n,) in found.fetchall()]
         columns = {"slot": slots, "bucket": [bucket(n * slot) for n in slots]}
         self.connection.register("slots", pa.table(columns, pa.schema(dict.fromkeys(columns, pa.int64()))))
-        return f"({source} JOIN slots ON slot = {time} // {slot})"
+        return f"({source} JOIN slots ON slots.slot = {time} // {slot})"
 
 
 def choices(wrong: str, known: list[str]) -> str:
@@ -113,7 +122,8 @@ def open_scope(
         ours = "true" if site is None else "site = getvariable('site')"
         reader.create("all_records", f"FROM {reader.records(reader.files)}")
         reader.create("kept", views.without_excluded(f"(FROM all_records WHERE {ours})", reader.definition))
-        scope = Scope(reader.connection, reader.definition, site, span)
+        days = {file.day for file in between(reader.files, span.start, span.end)}
+        scope = Scope(reader.connection, reader.definition, site, span, days)
         if needs != "records":
             ledger = ledger.under(basis_of(reader))
             identities = Identities(reader, ledger, backlog := survey(reader, ledger), ours)
