@@ -1,11 +1,13 @@
 """Where the Delta table is, and what it holds."""
 
+import io
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Schema
@@ -42,6 +44,7 @@ ROW_GROUP = 1 << 17
 # Statistics are copied to the log, which outlives the files. So they are kept of nothing that names a person.
 WITH_STATISTICS = ("timestamp", *POSITION, "enrichment")
 
+_CHUNK = 8 << 20
 _STATISTICS = "delta.dataSkippingStatsColumns"
 NO_CLEANUP = {"delta.enableExpiredLogCleanup": "false"}
 """Or else each commit would ask for the age of every file in the log. Upkeep cleans it."""
@@ -155,17 +158,19 @@ class Archive:
         if self.is_local:
             self._sync_log()
 
-    def write(self, name: str, data: bytes) -> None:
+    def write(self, name: str, data: bytes | BinaryIO) -> None:
         """Returns once the file is on disk, under its name."""
+        source = io.BytesIO(data) if isinstance(data, bytes) else data
         if self.is_local:
             (path := Path(self.name, name)).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data)
+            with path.open("wb") as file:
+                shutil.copyfileobj(source, file, _CHUNK)
             for written in (path, *path.parents[: name.count("/") + 1]):
                 sync(written)
         else:
             # Delta's stream takes only bytes, which PyArrow gives it for a write that fits the buffer.
-            with self.files.open_output_stream(name, buffer_size=len(data) + 1) as stream:
-                stream.write(data)
+            with self.files.open_output_stream(name, buffer_size=_CHUNK + 1) as stream:
+                shutil.copyfileobj(source, stream, _CHUNK)
 
     @cached_property
     def files(self) -> PyFileSystem:

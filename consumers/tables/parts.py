@@ -16,6 +16,7 @@ from .views import literal
 
 MOST_ROWS = 500_000
 """In one file. It bounds what a late event or a sign-in has to write again."""
+_MERGED_BYTES = 128 << 20
 
 _TIMES = {
     "events": ("timestamp", "timestamp"),
@@ -43,17 +44,18 @@ class Writer:
         [(rows,)] = self._reader.fetch(f"COPY ({query}) TO {draft} ({_OPTIONS})")
         if not rows:
             return
-        data, first, last = self._draft.read_bytes(), 0, 0
+        size, first, last = self._draft.stat().st_size, 0, 0
         if kind in _TIMES:
-            times = pl.read_parquet(data, columns=list(set(_TIMES[kind])))
+            times = pl.read_parquet(self._draft, columns=list(set(_TIMES[kind])), glob=False)
             earliest, latest = (pl.col(name).dt.epoch("ms") for name in _TIMES[kind])
             first, last = times.select(first=earliest.min(), last=latest.max()).row(0)
         self._check()
         path = f"{kind}/part-{uuid.uuid4().hex}.zstd.parquet"
         self._written.append(f"{TABLES}/{path}")
-        self._reader.archive.write(self._written[-1], data)
+        with self._draft.open("rb") as data:  # With wide events, it may not fit in memory.
+            self._reader.archive.write(self._written[-1], data)
         step = self._ledger.step + 1 if step is None else step
-        self._ledger.parts = [*self._ledger.parts, Part(path, len(data), rows, first, last, day, step)]
+        self._ledger.parts = [*self._ledger.parts, Part(path, size, rows, first, last, day, step)]
 
     def drop(self, parts: Sequence[Part]) -> None:
         gone = {part.path for part in parts}
@@ -83,9 +85,10 @@ def to_merge(parts: Sequence[Part]) -> Iterator[list[Part]]:
     newest = max((part.day for part in parts), default="")
     for day, of_day in groupby(sorted(parts, key=lambda part: (part.day, part.rows)), lambda part: part.day):
         fewest, growth = (8, 4) if day == newest else (2, 1.25)
-        small, best, rows = list(of_day), 0, 0
+        small, best, rows, size = list(of_day), 0, 0, 0
         for count, part in enumerate(small, 1):
-            if (rows := rows + part.rows) <= MOST_ROWS and count >= fewest and rows >= growth * part.rows:
+            rows, size = rows + part.rows, size + part.size
+            if rows <= MOST_ROWS and size <= _MERGED_BYTES and count >= fewest and rows >= growth * part.rows:
                 best = count
         if best:
             yield small[:best]

@@ -4,7 +4,6 @@ import threading
 from unittest import mock
 
 import polars as pl
-from deltalake import DeltaTable
 
 from clickstream.analytics.queries import scope
 from clickstream.analytics.queries.engine import rows
@@ -32,9 +31,9 @@ def queried(settings, start=None, end=None, site=None):
 
 
 def published(settings, name):
-    archive = Archive(settings)
-    table = DeltaTable(url_of(archive, name), storage_options=archive.options)
-    return _in_order(pl.read_delta(table).to_dicts())
+    storage = settings.archive.storage
+    options = storage | {"aws_allow_http": "true"} if storage else None
+    return _in_order(pl.read_delta(url_of(Archive(settings), name), storage_options=options).to_dicts())
 
 
 def _in_order(found):

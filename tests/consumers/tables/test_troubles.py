@@ -5,6 +5,7 @@ import threading
 import time
 from datetime import timedelta
 from pathlib import Path
+from random import Random
 
 import duckdb
 import polars as pl
@@ -12,7 +13,7 @@ import pytest
 
 from clickstream.analytics import explore, sql
 from clickstream.common.times import DAY, HOUR, MINUTE, now_ms
-from clickstream.consumers.archive import tails
+from clickstream.consumers.archive import table, tails
 from clickstream.consumers.archive.contents import contents_of
 from clickstream.consumers.archive.purging import purge
 from clickstream.consumers.archive.rewriting import Selection, rewrite
@@ -20,10 +21,12 @@ from clickstream.consumers.archive.table import Archive
 from clickstream.consumers.archive.upkeep import keep_up, upkeep
 from clickstream.consumers.runtime.positions import Move
 from clickstream.consumers.tables import building, clean, steps
-from clickstream.consumers.tables.ledger import Book, read_ledger
+from clickstream.consumers.tables.ledger import Book, Part, read_ledger
+from clickstream.consumers.tables.parts import to_merge
 from clickstream.consumers.tables.reading import scratch_folder
 from clickstream.consumers.tables.status import list_tables
 from clickstream.schemas.values import END_OF_TIME
+from support import on_both_storages
 from support.archive import stored_bytes, write_archive
 from support.people import START
 from support.tables import build, published, queried, without_tables
@@ -121,6 +124,19 @@ def test_wide_records_are_not_held_in_memory(offline, monkeypatch):
         monkeypatch.setattr(clean, "_HELD_BYTES", most)
         assert explore(offline)["totals"]["events"] == 1
     assert held == ["backlog", None]
+
+
+@on_both_storages
+def test_a_file_is_stored_in_pieces(offline, monkeypatch):
+    monkeypatch.setattr(table, "_CHUNK", 1000)
+    write_archive(offline, [event("ann", properties=(wide := f'"{Random(0).randbytes(5000).hex()}"'))])
+    build(offline)
+    assert [row["properties"] for row in published(offline, "events")] == [wide]
+
+
+def test_files_of_few_but_wide_events_are_not_merged_without_end():
+    small, large = ([Part(f"events/{n}", size, 100, 0, 0, "2025-10-01", 0) for n in range(8)] for size in (1, 1 << 25))
+    assert (list(to_merge(small)), list(to_merge(large))) == ([small], [])
 
 
 def test_a_copy_counts_once_its_original_has_expired_unbuilt(worker, monkeypatch):
