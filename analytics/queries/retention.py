@@ -53,7 +53,8 @@ def retention(
     read = span._replace(start=None, end=last and start_of(last + 1 + periods))
     with open_scope(settings, site, read, timeout, chosen.needs, progress=progress) as scope:
         run = scope.connection.execute
-        events = scope.bucketed(scope.counted, "epoch_ms(timestamp)", period_of, is_large=True)
+        # DuckDB's epoch_ms takes several times as long.
+        events = scope.bucketed(scope.counted, "epoch_us(timestamp) // 1000", period_of, is_large=True)
         earliest = ", min(epoch_ms(timestamp)) AS time" if filters else ""
         run(f"CREATE TABLE active AS SELECT person_key, bucket AS period{earliest} FROM {events} GROUP BY ALL")
         run(f"""CREATE VIEW members AS
