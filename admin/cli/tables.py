@@ -41,6 +41,7 @@ def _described(tables: Sequence[Mapping[str, Any]], if_unbuilt: str) -> Iterator
                 "rows": each["rows"],
                 "size": each["built_at"] and decimal(each["bytes"]),
                 "built_at": each["built_at"] or "never",
+                "records_behind": each["behind"],
             }
             for each in tables
         ]
@@ -48,7 +49,7 @@ def _described(tables: Sequence[Mapping[str, Any]], if_unbuilt: str) -> Iterator
     yield from (each["url"] for each in tables)  # Outside the table, which would fold a long one.
     if not all(each["built_at"] for each in tables):
         yield if_unbuilt
-    elif behind := max(each["behind"] for each in tables):
-        yield f"They lack the archive's newest {behind:,} record(s). `clickstream tables build` takes those in now."
+    elif any(each["behind"] for each in tables):
+        yield "The archive's workers take in the newer records in time. `clickstream tables build` does it now."
     else:
         yield "They have all that is in the archive."

@@ -85,7 +85,8 @@ def test_list_says_how_far_behind_they_are_and_build_catches_up(offline):
 
     write_archive(offline, [order("eve", 300)])
     shown = cli(offline, "tables", "list").stdout
-    assert "newest 1 record(s)" in shown and all(table["url"] in shown for table in built.values())
+    assert re.search(r"events +2 .* 1 *\n", shown) and "newer records" in shown
+    assert all(table["url"] in shown for table in built.values())
     assert read(offline, built["events"]["url"])["revenue"].sum() == 21
     assert "all that is in the archive" in cli(offline, "tables", "build").stdout
     assert read(offline, built["events"]["url"])["revenue"].sum() == 321
