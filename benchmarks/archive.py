@@ -40,7 +40,7 @@ def drain(events: int, users: int, runs: int) -> None:
             archived = fresh(settings, f"run-{run}", None)
             workers.append(measure(archived, *WORK, "archive", "--drain"))
             found = sql(
-                archived, "SELECT count(*) AS n, (SELECT count(*) FROM events WHERE NOT is_bot) AS m FROM records"
+                archived, "SELECT count(*) AS n, (SELECT count(*) FROM events WHERE NOT is_bot) AS m FROM all_records"
             )
             check(found, [{"n": events, "m": expected["events"]}])
         size = sum(file.stat().st_size for file in (settings.data_dir / "run-0").rglob("day=*/*.parquet"))
@@ -58,7 +58,7 @@ def commit(commits: int) -> None:
     """Upkeep comes after every 60 commits, as it does at the default settings."""
     records = list(islice(traffic(time.time_ns() // 10**6, 20, 1000, seed=1), _PARTITIONS * _ROWS))
     events = pl.DataFrame(to_batch(records))
-    row, times, openings, medians = pl.int_range(pl.len()), [], [], []
+    row, times, cpu, openings, fifths = pl.int_range(pl.len()), [], [], [], []
     with tempfile.TemporaryDirectory(prefix="clickstream-bench-") as folder:
         settings = Settings(data_dir=Path(folder)).replace(archive={"upkeep_every": "1ms"})
         projection = ArchiveProjection(settings)
@@ -68,10 +68,11 @@ def commit(commits: int) -> None:
                 partition=row % _PARTITIONS,
                 offset=done * _ROWS + row // _PARTITIONS,
             )
-            began, stored = time.perf_counter(), projection.positions()
+            began, used, stored = time.perf_counter(), time.process_time(), projection.positions()
             end = Position(0, "topic", (done + 1) * _ROWS)
             projection.apply(batch, [Move(partition, stored.get(partition), end) for partition in range(_PARTITIONS)])
             times.append(time.perf_counter() - began)
+            cpu.append(time.process_time() - used)
             if done % 7 == 0:  # At every distance from a checkpoint and from upkeep.
                 openings.append(opening(settings))
             if done % 60 == 59:
@@ -79,21 +80,23 @@ def commit(commits: int) -> None:
             if len(times) == max(commits // 5, 1):
                 median, memory = statistics.median(times) * 1000, psutil.Process().memory_info().rss >> 20
                 print(
-                    f"Up to commit {done + 1:5}: median {median:.0f} ms, mean {statistics.mean(times) * 1000:.0f} ms, "
+                    f"To commit {done + 1:5}: median {median:.0f} ms, mean CPU {statistics.mean(cpu) * 1000:.0f} ms, "
                     f"most {max(times) * 1000:.0f} ms, {memory} MiB. "
-                    f"Opening it: {statistics.median(openings or [0]) * 1000:.0f} ms"
+                    f"Opening it: {statistics.median(openings or [0]) * 1000:.0f} CPU ms",
+                    flush=True,
                 )
-                medians.append(median)
-                times, openings = [], []
-        target("The last fifth of the commits against the first", medians[-1] / medians[0], at_most=1.2)
-        check(sql(settings, "SELECT count(*) AS n FROM records"), [{"n": commits * len(events)}])
+                fifths.append((median, statistics.mean(cpu)))
+                times, cpu, openings = [], [], []
+        for name, first, last in zip(("median time", "mean CPU"), fifths[0], fifths[-1], strict=True):
+            target(f"The last fifth of the commits against the first, {name}", last / first, at_most=1.2)
+        check(sql(settings, "SELECT count(*) AS n FROM all_records"), [{"n": commits * len(events)}])
 
 
 def opening(settings: Settings) -> float:
-    """The seconds that every query spends on finding the archive's files."""
-    began, table = time.perf_counter(), Archive(settings).open()
+    """The CPU seconds that every query spends on finding the archive's files."""
+    began, table = time.process_time(), Archive(settings).open()
     check(bool(table and table_files(table)), True)
-    return time.perf_counter() - began
+    return time.process_time() - began
 
 
 def compact(days: int) -> None:
