@@ -119,7 +119,7 @@ def test_whatever_is_cut_is_named_kept_and_rebuilt(settings, what):
         shutil.copytree("whole", folder)
         left, before = cut(settings, name, how), snapshot(folder)
         with pytest.raises(Damaged, match=rf"{name} is cut short or missing.\nRun `clickstream recover`"):
-            sql(settings, "SELECT count(DISTINCT event_id) FROM records")
+            sql(settings, "SELECT count(DISTINCT event_id) FROM all_records")
         assert name in next(find(settings)).found
         assert snapshot(folder) == before
         mend(settings)
