@@ -29,6 +29,7 @@ def purge(settings: Settings) -> Purged:
         # Listed first. The change of a property then fails every commit that could still add one of these.
         listed = sizes(archive)
         persist(table, lambda: set_properties(table, {PURGED: str(table.version())}))
+        table.update_incremental()
         archive.sync_log()
         archive.check_log()
         check_files(archive, table)
