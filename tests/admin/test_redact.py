@@ -26,6 +26,7 @@ from support.collector import post, start_collector
 from support.erasing import store_bytes
 from support.pipeline import cli, drain, drain_archive, expire, read_topic, send, send_raw, stored_counters
 from support.plans import planned
+from support.tables import build, published
 from support.traffic import NOON
 
 DAY = 24 * oracle.HOUR
@@ -68,6 +69,7 @@ def history(settings):
 def test_history_becomes_what_it_would_have_been_with_the_setting(settings, monkeypatch):
     settings = history(settings)
     drain_archive(settings)
+    build(settings)
     before = stored_bytes(settings), stored_counters(settings)
     plan = redact(settings)
     assert (plan["events"], plan["in_kafka"], plan["days"]) == (10, 20, ["2026-01-01", "2026-01-03", "2026-01-06"])
@@ -86,6 +88,7 @@ def test_history_becomes_what_it_would_have_been_with_the_setting(settings, monk
     monkeypatch.setitem(oracle.URLS, expected[0]["url"], ("/u/[redacted]", "[redacted]", "email", *oracle.UNTAGGED[2:]))
     assert stored_counters(settings) == oracle.count(expected)
     assert sorted(row["url"] or "" for row in archived(settings)) == sorted(e.get("url") or "" for e in expected)
+    assert {row["url"] for row in published(settings, "events")} == {row["url"] for row in archived(settings)}
     files = b"".join(file.read_bytes() for file in settings.data_dir.glob("*.db*"))
     assert files
     assert b"marker" not in stored_bytes(settings) + files + repr([plan, first, second]).encode()

@@ -5,6 +5,7 @@ import re
 import socket
 import sqlite3
 import threading
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from random import Random
@@ -26,6 +27,7 @@ from support.archive import archived
 from support.collector import post, request
 from support.oracle import HOUR, MINUTE
 from support.pipeline import cli, cli_json, environment, send, send_raw, stored_counters
+from support.tables import build, published
 from support.traffic import NOON
 
 APP = """
@@ -178,6 +180,8 @@ def test_all_that_a_release_stored_opens_and_goes_on(stored, settings, spawn):
         if (grain, dimension) == ("day", "utm_term"):
             terms[value] = terms.get(value, 0) + measures["sessions"]
     assert len(terms) == 2 and sessions_by(explore(settings, by="utm_term")) == terms
+    build(settings)
+    assert Counter(row["utm_term"] for row in published(settings, "sessions")) == terms
     before = stats(settings, by="utm_term")
     assert not before["breakdown"] and any("`clickstream replay` adds" in note for note in before["notes"])
     assert "without utm_term and" in cli(settings, "doctor").stdout

@@ -31,6 +31,7 @@ from support.pipeline import (
     send_raw,
     stored_counters,
 )
+from support.tables import build, published
 
 MARK = "zqmarkqz"
 USER, BROWSER = f"{MARK}-user", f"{MARK}-browser"
@@ -88,6 +89,7 @@ def test_a_person_erased_under_traffic_is_nowhere_also_after_a_replay_and_a_rest
     with Store(settings.replace(store={"url": f"sqlite:///{application}"})) as shop, shop.transaction() as connection:
         for user in (USER, "u1"):
             outbox.add(connection, ClickEvent(user_id=user))
+    build(settings)
     restore_store, restore_archive = back_up_store(settings, tmp_path), back_up_archive(settings)
     assert MARK.encode() in store_bytes(settings) and MARK.encode() in stored_bytes(settings)
 
@@ -119,7 +121,7 @@ def test_a_person_erased_under_traffic_is_nowhere_also_after_a_replay_and_a_rest
         ended.set()
         sender.join()
     assert MARK not in done.stdout + done.stderr and "Erased 1 person(s)" in done.stdout
-    assert MARK.encode() not in store_bytes(settings) + stored_bytes(settings)
+    assert MARK.encode() not in store_bytes(settings) + stored_bytes(settings) and published(settings, "people")
     wait_for(lambda: has_counted(settings, sent[0]))
     for worker in workers:
         worker.send_signal(signal.SIGTERM)
