@@ -229,7 +229,8 @@ def test_a_piece_of_another_day_keeps_no_bytes_in_its_padding(offline, monkeypat
 
 
 @pytest.mark.parametrize("loss", ["expired", "gap"])
-def test_a_day_that_the_archive_lacks_is_left_and_reported(offline, loss):
+def test_a_day_that_the_archive_lacks_is_left_and_reported(offline, loss, monkeypatch):
+    monkeypatch.setitem(oracle.URLS, MARKED, ("/m4rk", *oracle.UNTAGGED))
     lost, rest = (
         busy_days(1),
         person(FIRST + DAY + 12 * HOUR) + busy_days(3, FIRST + DAY) + person(FIRST + 3 * DAY + 12 * HOUR),
