@@ -17,7 +17,7 @@ demo: install
 	@$(BIN)/clickstream up --demo
 
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

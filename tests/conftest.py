@@ -1,6 +1,7 @@
 import os
 import subprocess
 import uuid
+from collections import Counter
 from functools import partial
 
 import hypothesis
@@ -23,6 +24,21 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
 hypothesis.settings.load_profile("seeded")
+
+# Each takes minutes, and begun last it would run on alone. The first mostly waits for downloads.
+LONG = (
+    *("test_install_client", "chaos/test_run", "admin/erase/test_marker", "deploy/test_three_brokers"),
+    *("analytics/queries/test_spark", "consumers/tables/test_equality", "admin/local/test_up", "test_install"),
+)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Files with many tests go first. The long ones are spread among those, so that they seldom run at once."""
+    files = Counter(item.nodeid.partition(".py")[0] for item in items)
+    places = {name: place for place, (name, _) in enumerate(files.most_common())}
+    places |= {f"tests/{name}": 12 * number - 0.5 for number, name in enumerate(LONG)}
+    items.sort(key=lambda item: places[item.nodeid.partition(".py")[0]])
 
 
 @pytest.fixture(autouse=True)

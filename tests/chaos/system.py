@@ -67,7 +67,7 @@ class System:
             bridges=[{"topic": BRIDGED, "map": {to_camel(name): f"data.{name}" for name in FIELDS}, "check": False}],
             store={"url": database.proxied["store"]},
             outbox={"url": database.proxied["shop"]},
-            archive={"commit_every": "2s", "upkeep_every": "1m", "tables_every": "2s"},
+            archive={"commit_every": "2s", "upkeep_every": "1m", "tables_every": "4s"},
             collector={"spool_size": 1 << 20},
         )
         self.direct = self.settings.replace(

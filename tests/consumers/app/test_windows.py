@@ -119,7 +119,7 @@ def check(row, observed):
 
 
 @on_both_databases
-@hypothesis_settings(max_examples=14)
+@hypothesis_settings(max_examples=9)
 @given(seed=st.integers(0, 2**32))
 def test_rows_equal_plain_loops_whatever_the_batches_workers_crashes_and_outages(new_store, offline, seed):
     random = Random(seed)

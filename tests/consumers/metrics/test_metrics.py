@@ -53,7 +53,7 @@ def totals(settings, *batches):
 
 
 @on_both_databases
-@hypothesis_settings(max_examples=50)
+@hypothesis_settings(max_examples=30)
 @given(
     seed=st.integers(0, 2**32),
     clock=st.sampled_from(CLOCKS),

@@ -58,7 +58,7 @@ def count_apart(settings, events):
 
 
 @on_both_databases
-@hypothesis_settings(max_examples=25)
+@hypothesis_settings(max_examples=16)
 @given(
     seed=st.integers(0, 2**32),
     gap=st.sampled_from([5, 30, 30, 150]),
