@@ -230,7 +230,6 @@ def test_a_piece_of_another_day_keeps_no_bytes_in_its_padding(offline, monkeypat
 
 @pytest.mark.parametrize("loss", ["expired", "gap"])
 def test_a_day_that_the_archive_lacks_is_left_and_reported(offline, loss, monkeypatch):
-    monkeypatch.setitem(oracle.URLS, MARKED, ("/m4rk", *oracle.UNTAGGED))
     lost, rest = (
         busy_days(1),
         person(FIRST + DAY + 12 * HOUR) + busy_days(3, FIRST + DAY) + person(FIRST + 3 * DAY + 12 * HOUR),
@@ -242,6 +241,7 @@ def test_a_day_that_the_archive_lacks_is_left_and_reported(offline, loss, monkey
     hours = take_out(offline, rest)[1] | {FIRST // HOUR + 12}
     report = recounted(offline, hours)
     assert report == {"days": ["2026-03-29"], "left_days": ["2026-03-26", "2026-03-27"], "whole_from": "2026-03-28"}
+    monkeypatch.setitem(oracle.URLS, MARKED, ("/m4rk", *oracle.UNTAGGED))
     assert stored_counters(offline) == oracle.count(lost + rest[:-4])
 
 
