@@ -142,18 +142,11 @@ def _with_sessions(reader: Reader, clean_from: Callable[..., Clean], backlog: Ba
     margin, has_rest = DAY + gap, False
     while True:
         start, end = (None if at is None else at + shift for at, shift in ((span.start, -margin), (span.end, margin)))
-        beyond = [
-            *(
-                [views.during("started_at", None, start + gap)]
-                if start is not None and between(backlog.files, None, start)
-                else []
-            ),
-            *(
-                [views.during("ended_at", end - gap, None)]
-                if end is not None and between(backlog.files, end, None)
-                else []
-            ),
-        ]
+        beyond = []
+        if start is not None and between(backlog.files, None, start):
+            beyond.append(views.during("started_at", None, start + gap))
+        if end is not None and between(backlog.files, end, None):
+            beyond.append(views.during("ended_at", end - gap, None))
         (clean := clean_from(start, end)).find_sessions(is_stored=(has_rest := has_rest or bool(beyond)))
         if not beyond or not reader.count(f"{clean.sessions(span.start, span.end)} WHERE {' OR '.join(beyond)}"):
             return clean
@@ -163,12 +156,9 @@ def _with_sessions(reader: Reader, clean_from: Callable[..., Clean], backlog: Ba
 def _ids_near(reader: Reader, pairs: str, user: str) -> str:
     """The ids of whoever has used this person's browsers, as it may be another user who takes an anonymous run."""
     reader.connection.execute("SET VARIABLE wanted = ?", [repair(user)])
-
-    def owners_of(ids: str) -> str:
-        return f"({views.owners(f'(FROM {pairs} WHERE anonymous_id IN ({ids}))')})"
-
     wanted = "SELECT getvariable('wanted') AS id"
-    if reader.count(reader.create("people", f"SELECT site, person_id FROM {owners_of(wanted)}", is_table=True)):
+    owners = views.owners(f"(FROM {pairs} WHERE anonymous_id IN ({wanted}))")
+    if reader.count(reader.create("people", f"SELECT site, person_id FROM ({owners})", is_table=True)):
         # An alias can name a signed-in user as its anonymous id. That user stays a person of their own.
         reader.connection.execute("""DELETE FROM people WHERE site IN (
             SELECT site FROM kept WHERE user_id = getvariable('wanted')

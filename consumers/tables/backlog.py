@@ -54,7 +54,7 @@ class Backlog(NamedTuple):
 
     def taken(self, reader: Reader) -> dict[str, Day]:
         """What is taken in once all of this is."""
-        present, days = {file.path for file in reader.files}, dict(self.days)
+        days = dict(self.days)
         query = f"""SELECT day::VARCHAR, epoch, partition, max("offset") + 1, count(*)
             FROM {self.rows(reader, self.files)} GROUP BY ALL"""
         for name, epoch, partition, end, rows in reader.fetch(query):
@@ -68,7 +68,7 @@ class Backlog(NamedTuple):
         ]
         for name, day in days.items():
             files = day.files | {file.path: file.rows for file in whole if file.day == name}
-            days[name] = Day(day.ends, day.rows, {path: rows for path, rows in files.items() if path in present})
+            days[name] = Day(day.ends, day.rows, files)
         return days
 
     def _part_of_day(self, reader: Reader, files: Sequence[RawFile], most: int) -> "Backlog":
