@@ -14,6 +14,8 @@ from ..parameters import parameters_of
 T = TypeVar("T")
 Name = TypeVar("Name", bound=str)
 
+_MOST_ROWS = 10_000
+
 
 def arguments_for(function: Callable[..., Any], query: QueryParams, **settled: Any) -> dict[str, Any]:
     """By the query's declaration. `settled` has those that the route works out itself, such as the range."""
@@ -54,6 +56,6 @@ def parsed(query: QueryParams, name: str, parse: Callable[[str], T]) -> T | None
 
 def limit(query: QueryParams, default: int, name: str = "limit") -> int:
     given = query.get(name) or str(default)
-    if not (given.isdecimal() and len(given) < 5 and 1 <= int(given) <= 1000):
-        raise WrongChoice(f"{name} cannot be {given!r}. Choose from 1 to 1000.")
+    if not (given.isdecimal() and len(given) < 9 and 1 <= int(given) <= _MOST_ROWS):
+        raise WrongChoice(f"{name} cannot be {given!r}. Choose from 1 to {_MOST_ROWS:,}.")
     return int(given)

@@ -1,13 +1,16 @@
 """Dashboards in threads on free ports, and one small pipeline that the tests of a module share."""
 
+import shutil
 import threading
 import uuid
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
 from functools import partial, wraps
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from clickstream.admin.topics.changes import apply_topics
 from clickstream.analytics.dashboard import explore
@@ -17,10 +20,11 @@ from clickstream.common.web import url_of
 from clickstream.consumers.runtime.members import work_archive, work_metrics
 from clickstream.consumers.store import Store
 from clickstream.producers.collector import server as collector
-from support import wait_for
+from support import oracle, require, wait_for
 from support.collector import post, request
 
 HOSTILE = "<img src=x onerror=alert(1)>'\"--" + "W" * 200
+PATIENCE_MS = 90_000
 
 
 @contextmanager
@@ -113,3 +117,50 @@ def shop(kafka, tmp_path_factory):
                 wait_for(lambda path=path: server.get(path).body.get("totals", {}).get("events") == len(events), 180)
             server.day, server.hostile, server.collector = noon.date(), HOSTILE, intake
             yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require(shutil.which("chromium"), "chromium")
+    rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules, "--no-proxy-server"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page with these options of a context. Its time zone is not that of the numbers.
+
+    The test fails if a script throws, the console has an error, or a third party is asked for anything.
+    """
+    errors, hosts = [], set()
+
+    def log(message):
+        # The browser logs each answer that is a refusal or an outage, and the page shows those.
+        if message.type == "error" and not any(f"status of {status}" in message.text for status in (400, 503, 504)):
+            errors.append(message.text)
+
+    def open_page(**options):
+        # Headless Chromium's own user agent is on the list of bots.
+        usual = {"locale": "en-US", "timezone_id": "America/Denver", "user_agent": oracle.FIREFOX}
+        context = stack.enter_context(browser.new_context(**usual | options))
+        context.set_default_timeout(PATIENCE_MS)
+        context.on("request", lambda request: hosts.add(urlsplit(request.url.removeprefix("blob:")).hostname))
+        context.on("weberror", lambda error: errors.append(error.error))
+        context.on("console", log)
+        return context.new_page()
+
+    with ExitStack() as stack:
+        yield open_page
+    assert (errors, hosts) == ([], {"127.0.0.1"})
+
+
+@pytest.fixture
+def page(visit):
+    return visit()
+
+
+@pytest.fixture
+def phone(visit):
+    return visit(viewport={"width": 360, "height": 700}, has_touch=True, is_mobile=True)

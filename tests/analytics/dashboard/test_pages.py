@@ -2,13 +2,12 @@
 
 import json
 import re
-import shutil
 import socket
 import threading
 from urllib.parse import urlencode, urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from clickstream.admin import work_app
 from clickstream.admin.groups import delete_group
@@ -17,46 +16,12 @@ from clickstream.common.times import DAY, now_ms
 from clickstream.consumers import App
 from clickstream.consumers.store import Store
 from clickstream.consumers.store.groups import begin_group
-from support import oracle, require
 from support.collector import post
 from support.cookieless import count_and_archive, two_sites
+from support.dashboard import figure, panel
 from support.forwarding import drain_names, make_topic, names_source
 from support.pipeline import drain, send_raw
 from support.plans import planned
-
-PATIENCE_MS = 90_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    require(shutil.which("chromium"), "chromium")
-    rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules, "--no-proxy-server"])
-
-
-@pytest.fixture
-def page(browser):
-    """The test fails if a script throws, the console has an error, or a third party is asked for anything."""
-    errors, hosts = [], set()
-    # Headless Chromium's own user agent is on the list of bots.
-    with browser.new_context(locale="en-US", timezone_id="America/Denver", user_agent=oracle.FIREFOX) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        context.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
-        context.on("weberror", lambda error: errors.append(error.error))
-        # The browser logs each 503, which a passing fault of Kafka's can cause.
-        context.on("console", lambda it: it.type == "error" and "503" not in it.text and errors.append(it.text))
-        yield context.new_page()
-    assert (errors, hosts) == ([], {"127.0.0.1"})
-
-
-def panel(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def figure(page, name):
-    return page.locator(".tile", has_text=name).locator("b")
 
 
 def test_an_aggregate_shows_its_users_and_percentiles(shop, page):

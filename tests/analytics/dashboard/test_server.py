@@ -59,7 +59,7 @@ def test_a_wrong_value_is_answered_with_the_right_ones(offline, serve):
         "overview?from=2026-02-02&to=2026-02-01": "from must be before to",
         "overview?from=1900-01-01&to=8999-01-01": "less than 200 years",
         "breakdown?by=page;drop": "page, event_type, element",
-        "breakdown?limit=0": "1 to 1000",
+        "breakdown?limit=0": "1 to 10,000",
         "users?filter=colour=red": "country, browser",
         "funnel": "an event type or a /page",
         "funnel?step=a&window=long": "such as 2s, 30m",

@@ -8,7 +8,7 @@ const TICK_STEPS = {
   hour: [1, 2, 3, 6, 12, 24],
 };
 
-/** `line` has `name`, `every`, `series`, `before`, `unfinished`, `value(row)` and `show(number)`. */
+/** `line` has `name`, `every`, `series`, `before`, `unfinished`, `value(row)`, `show(number)` and `exact(number)`. */
 export const chart = (line) =>
   h("line-chart", {
     ".line": line,
@@ -122,10 +122,10 @@ customElements.define(
     }
 
     #explain({ idx, left }) {
-      const { name, series, before = [], every, unfinished, value, show } = this.#line;
+      const { name, series, before = [], every, unfinished, value, show, exact = show } = this.#line;
       const style = { day: "day", second: "second" }[every] ?? "moment";
       const row = (kind, point, remark = "") =>
-        point && h(`p.${kind}`, h("span", time(point.start, style), remark), h("b", show(value(point))));
+        point && h(`p.${kind}`, h("span", time(point.start, style), remark), h("b", exact(value(point))));
       const current = row("now", series[idx], unfinished && idx === series.length - 1 ? ", so far" : "");
       draw(this.#tip, current ? [h("h3", name), current, row("before", before[idx])].filter(Boolean) : []);
       const isLeft = left < this.clientWidth / 2;

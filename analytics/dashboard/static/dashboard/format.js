@@ -26,10 +26,10 @@ export const ratio = (part, whole) => (whole ? part / whole : null);
 export const labels = new Map();
 export const words = (name) => labels.get(name) ?? name.replace(/^./, (c) => c.toUpperCase()).replaceAll("_", " ");
 
-export function money(value, currency) {
-  const size = Math.abs(value) < 1000 ? { trailingZeroDisplay: "stripIfInteger" } : COMPACT;
-  return number(value, { style: "currency", currency, ...size });
-}
+export const exactMoney = (value, currency) =>
+  number(value, { style: "currency", currency, trailingZeroDisplay: "stripIfInteger" });
+export const money = (value, currency) =>
+  Math.abs(value) < 1000 ? exactMoney(value, currency) : number(value, { style: "currency", currency, ...COMPACT });
 
 export function duration(seconds) {
   if (seconds == null) return "–";

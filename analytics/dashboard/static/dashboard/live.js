@@ -2,8 +2,10 @@
 import { ask } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
+import { download, fields, MOST_ROWS } from "./download.js";
 import { count, duration, figure, money, percent, plural, ratio, time, words } from "./format.js";
-import { answer, banner, card, caveat, chosen, notes, otherNotes, ranking, tabs, tile } from "./parts.js";
+import { answer, banner, card, caveat, chosen, foot, notes, otherNotes, ranking, tabs, tile } from "./parts.js";
+import { roundedMoney } from "./rounded.js";
 import { elsewhere, get, here, scope } from "./state.js";
 
 const counted = (name, field) => ({ name, value: (row) => row[field], show: count, whole: true });
@@ -131,7 +133,9 @@ function breakdown(name, dimensions, overview) {
       const shown = columns(data);
       const table = ranking(data.by, rows.slice(0, limit), shown, address);
       const wide = shown.length > 3 && h("div.wide", { style: `--columns: ${shown.length}` }, table);
-      return [wide || table, rows.length > ROWS && more, notes(own)];
+      const sheet = ({ breakdown }) => ({ columns: fields(...Object.keys(breakdown[0] ?? {})), rows: breakdown });
+      const file = rows.length > 0 && download(by, source, sheet, { limit: MOST_ROWS });
+      return [wide || table, foot(rows.length > ROWS && more, file), notes(own)];
     }),
   );
 }
@@ -143,7 +147,7 @@ const distinct = (row) =>
 function columns({ by, currency, breakdown }) {
   const [row = {}] = breakdown;
   const column = (name, field, show = count) => [name, (each) => each[field], show];
-  const revenue = column("Revenue", "revenue", (value) => (value ? money(value, currency) : "–"));
+  const revenue = column("Revenue", "revenue", (value) => (value ? roundedMoney(value, currency) : "–"));
   if ("sum" in row) {
     const users = "users" in row ? [["Users", (each) => each, distinct]] : [];
     const spread = Object.keys(row).filter((name) => /^(min|max|p[\d.]+)$/.test(name));

@@ -9,6 +9,9 @@ export const card = (name, controls, ...body) =>
 /** The server puts commands in backticks. */
 const marked = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
 
+/** Under a table: "Show more" and its download. */
+export const foot = (...parts) => h("footer.foot", { key: "foot" }, parts);
+
 export const quiet = (...text) => h("p.quiet", text);
 export const notes = (list) =>
   h(
