@@ -59,4 +59,4 @@ export const time = (iso, style) =>
 const regions = new Intl.DisplayNames(undefined, { type: "region" });
 
 export const label = (dimension, value) =>
-  dimension === "country" && /^[A-Z]{2}$/.test(value) ? regions.of(value) : value;
+  /^(first\.|last\.)?country$/.test(dimension) && /^[A-Z]{2}$/.test(value) ? regions.of(value) : value;

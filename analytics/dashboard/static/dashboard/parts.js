@@ -58,13 +58,16 @@ export function tabs(name, options, current = chosen(name, options), address = (
   return h("nav.tabs", { "aria-label": words(name) }, Object.entries(options).map(link));
 }
 
-/** `options` are pairs of a value and its text. One that only the URL names is offered too. */
+/** Each of `options` is a value, its text and perhaps its group. One that only the URL names is offered too. */
 export function select(name, title, options, changes = (value) => ({ [name]: value }), current = get(name)) {
   const all = options.some(([value]) => value === current) ? options : [...options, [current, current]];
+  const option = ([value, text]) => h("option", { key: value, value }, text);
   return h(
     "select",
     { "aria-label": title, ".value": current, onchange: (event) => go(here(changes(event.target.value))) },
-    all.map(([value, text]) => h("option", { key: value, value }, text)),
+    [...Map.groupBy(all, ([, , group]) => group)].map(([label, members]) =>
+      label ? h("optgroup", { key: label, label }, members.map(option)) : members.map(option),
+    ),
   );
 }
 
@@ -103,10 +106,10 @@ export const table = (head, rows) =>
     ),
   );
 
-/** Ranked rows, each on a bar. A column is a heading, a row's number and its format; the first sets the bars. */
-export function ranking(dimension, rows, columns, address) {
+/** Ranked rows, each on a bar. A column is a heading, a row's number and its format; `bar` sets the bars. */
+export function ranking(dimension, rows, columns, address, bar = columns[0][1]) {
   if (!rows.length) return quiet("Nothing in this period.");
-  const size = (row) => Math.abs(columns[0][1](row));
+  const size = (row) => Math.abs(bar(row));
   const most = Math.max(...rows.map(size)) || 1;
   const line = (row) =>
     h(

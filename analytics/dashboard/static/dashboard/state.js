@@ -39,5 +39,6 @@ addEventListener("click", (event) => {
   const address = event.target.closest?.("a")?.getAttribute("href");
   if (!address?.startsWith("?") || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
-  go(address);
+  // The first click of a double-click has changed the page, and the second may have landed on another link.
+  if (event.detail < 2) go(address);
 });
