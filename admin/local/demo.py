@@ -1,4 +1,4 @@
-"""The demo's traffic: two weeks of a growing shop's past, which runs on into its present."""
+"""The demo's traffic: nine weeks of a growing shop's past, which runs on into its present."""
 
 import json
 import math
@@ -22,10 +22,12 @@ from ...schemas.wire.batch import to_batch
 SITE = "shop.example"
 """Apart from `default`, which then holds only what the demo's user sends."""
 
-_PAST = 14 * DAY
+_PAST = 63 * DAY
 _CHUNK = 12 * HOUR
-_VISITS_AN_HOUR = 150
+_VISITS_AN_HOUR = 110
 _RETURNING_SHARE = 0.45
+_REGULARS_SHARE = 0.4
+"""Of the returning visits. Each hour's first visitor becomes a regular."""
 
 
 def send_demo_traffic(settings: Settings, stop: threading.Event) -> None:
@@ -69,20 +71,22 @@ def _visits_in(hour: int, opened: int) -> int:
     """The day's peak is at the hour of the first start, so that there is something to watch."""
     days = (hour * HOUR - opened) / DAY
     rhythm = 1 + 0.55 * math.cos(2 * math.pi * days) + 0.15 * math.cos(4 * math.pi * days + 1.2)
-    growth = math.exp(0.05 * min(max(days, -30), 0))
+    growth = math.exp(0.07 * min(max(days, -45), 0))
     weekend = 0.85 if (hour // 24 + 3) % 7 >= 5 else 1
     return round(_VISITS_AN_HOUR * rhythm * growth * weekend)
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=32)  # More than a turn asks for, so that the present hours stay.
 def _begun_in(hour: int, opened: int) -> list[dict[str, Any]]:
     random, records = Random(hour), []
     for number in range(round(_visits_in(hour, opened) * random.uniform(0.92, 1.08))):
         first_hour = hour
         if random.random() < _RETURNING_SHARE:  # Most come back soon, and at their usual time of day.
-            first_hour -= 24 * int(20 * random.random() ** 2) or random.randrange(2, 8)
-            number = random.randrange(_visits_in(first_hour, opened) // 2)
+            first_hour -= 24 * int(random.expovariate(1 / 9)) or random.randrange(2, 8)
+            is_regular = random.random() < _REGULARS_SHARE
+            number = 0 if is_regular else random.randrange(_visits_in(first_hour, opened) // 2 + 1)
         person = shop.new_person(Random(first_hour << 16 | number))
+        person = person if number else person._replace(plan="pro")
         signed_in = {} if number % 2 else {"user_id": person.account}  # Half never sign out.
         for step, time in zip(islice(shop.visit(person, random), 60), _times(hour, random), strict=False):
             records.append(stamped(step | signed_in, person, time, random) | {"site": SITE})

@@ -35,6 +35,9 @@ class Person(NamedTuple):
     user_agent: str
     country: str
     is_bot: bool
+    plan: str
+    variant: str
+    """Their side of the A/B test on the cart's page."""
 
 
 _KINDS = ("mug", "lamp", "chair", "desk", "rug", "kettle", "blanket", "vase", "clock", "shelf", "pan", "towel")
@@ -73,6 +76,10 @@ _ARRIVALS = Weighted(
     }
     | {(f"https://{style}-journal.example/best-gifts", ""): 0.4 for style in _STYLES}
 )
+_PLANS = Weighted({"free": 80, "plus": 15, "pro": 5})
+_ADDS_TO_CART = {"free": 0.09, "plus": 0.2, "pro": 0.35}
+_CAMPAIGN_EFFECTS = {"weekly": 1.8, "brand": 1.3, "winter_sale": 0.8, "new_in": 0.4}
+_LEAVES_CART = {"control": 0.45, "free_shipping": 0.25}
 _COUNTRIES = Weighted(
     {
         "US": 38,
@@ -123,7 +130,8 @@ def new_person(random: Random) -> Person:
     is_bot = random.random() < 0.02
     agent = (_CRAWLERS if is_bot else _BROWSERS).pick(random)
     token = f"{random.getrandbits(64):016x}"
-    return Person(f"anon-{token}", f"user-{token[:12]}", agent, _COUNTRIES.pick(random), is_bot)
+    country, plan, variant = _COUNTRIES.pick(random), _PLANS.pick(random), random.choice(list(_LEAVES_CART))
+    return Person(f"anon-{token}", f"user-{token[:12]}", agent, country, is_bot, plan, variant)
 
 
 def visit(person: Person, random: Random) -> Iterator[Step]:
@@ -139,7 +147,7 @@ def visit(person: Person, random: Random) -> Iterator[Step]:
         return here | {"event_type": kind, "element": element, "properties": properties_text(properties)}
 
     cart: list[tuple[Product, int]] = []
-    stay = 0.62
+    stay, adds = 0.62, _ADDS_TO_CART[person.plan] * _CAMPAIGN_EFFECTS.get(campaign.rpartition("=")[2], 1)
     while True:
         product = _PRODUCTS.pick(random) if random.random() < 0.55 else None
         path, title = (product.path, product.name) if product else _PAGES.pick(random)
@@ -151,21 +159,22 @@ def visit(person: Person, random: Random) -> Iterator[Step]:
             continue
         if random.random() < 0.35:
             yield act("click", _ELEMENTS.pick(random))
-        if product and random.random() < 0.12:
+        if product and random.random() < adds:
             cart.append((product, quantity := random.choice((1, 1, 1, 2, 3))))
             yield act("cart.add", "add-to-cart", sku=product.sku, quantity=quantity, price=product.cents / 100)
     if not cart or random.random() < 0.35:
         return
-    yield view("/cart", "Your cart")
-    if random.random() < 0.35:
+    yield view("/cart", "Your cart") | {"properties": properties_text({"variant": person.variant})}
+    if random.random() < _LEAVES_CART[person.variant]:
         return
     yield view("/sign-in", "Sign in")
     here["user_id"] = person.account
-    yield act("identify", None)
+    yield act("identify", None, plan=person.plan)
     yield view("/checkout", "Checkout")
     if random.random() < 0.3:
         return
     cents = sum(product.cents * quantity for product, quantity in cart)
-    order = act("purchase", "pay", order_id=f"order-{random.getrandbits(40):010x}", items=len(cart))
+    products = [{"sku": each.sku, "name": each.name, "price": each.cents / 100, "quantity": n} for each, n in cart]
+    order = act("purchase", "pay", order_id=f"order-{random.getrandbits(40):010x}", items=len(cart), products=products)
     yield order | {"revenue": cents * REVENUE_UNIT // 100, "currency": "USD"}
     yield view("/thank-you", "Thank you")

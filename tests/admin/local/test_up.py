@@ -24,7 +24,7 @@ def test_the_demo_restarts_what_dies_stops_cleanly_and_carries_on(offline, spawn
     demo = Settings(data_dir=Path(".clickstream/demo").absolute())
     # As if all of the history but its last hour had been sent, which spares the suite 200,000 events.
     demo.data_dir.mkdir(parents=True)
-    (demo.data_dir / "traffic.json").write_text(json.dumps([now := now_ms(), now - 14 * DAY, now - HOUR]))
+    (demo.data_dir / "traffic.json").write_text(json.dumps([now := now_ms(), now - 63 * DAY, now - HOUR]))
 
     def counted():
         return stats(demo, check_lag=False)["totals"]["events"]

@@ -21,6 +21,8 @@ def test_the_traffic_has_a_daily_rhythm_and_people_who_come_back():
         days[(record["timestamp"] - OPENED) // DAY].add(record["anonymous_id"])
     assert 2 < max(hours.values()) / min(hours.values()) < 8
     assert 0.03 < len(days[-2] & days[-1]) / len(days[-2]) < 0.3
+    orders = Counter(record["user_id"] for record in records if record["event_type"] == "purchase")
+    assert max(orders.values()) > 1
 
 
 def test_a_purchase_after_a_sign_in_is_credited_to_the_channel_that_brought_it(offline):
@@ -31,7 +33,7 @@ def test_a_purchase_after_a_sign_in_is_credited_to_the_channel_that_brought_it(o
     live, queried = (query(offline, by="channel")["breakdown"] for query in (partial(stats, check_lag=False), explore))
     revenue = {row["value"]: row["revenue"] for row in live}
     assert revenue == {row["value"]: row["revenue"] for row in queried}
-    # Three visits in ten are direct, and all are as likely to buy.
+    # Three visits in ten are direct, and those are about as likely to buy as the rest.
     assert 0.15 < revenue["Direct"] / sum(revenue.values()) < 0.45
     entries = stats(offline, by="entry_page", limit=100, check_lag=False)["breakdown"]
     assert "/checkout" not in [row["value"] for row in entries]

@@ -1,6 +1,8 @@
+import json
 import threading
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from itertools import islice
 from urllib.parse import parse_qs, urlsplit
 
@@ -11,6 +13,7 @@ from crawleruseragents import is_crawler
 from clickstream.common.kafka.cluster import UnknownTopic
 from clickstream.producers.simulator.traffic import simulate, traffic
 from clickstream.schemas import decode
+from clickstream.schemas.values import REVENUE_UNIT
 from support.pipeline import read_topic
 
 START = 1_767_225_600_000
@@ -49,6 +52,23 @@ def test_the_funnel_narrows_and_buyers_have_signed_in(records):
         bought = record["event_type"] == "purchase"
         assert bought == (record.get("revenue", 0) > 0 and record["currency"] == "USD")
         assert not bought or record["user_id"] != record["anonymous_id"]
+
+
+def test_orders_list_their_products_and_sign_ins_have_traits_and_one_variant_sells_more(records):
+    variants, carts, orders, plans = {}, Counter(), Counter(), set()
+    for record in records:
+        properties = json.loads(record.get("properties") or "{}", parse_float=Decimal)
+        if "variant" in properties:
+            assert variants.setdefault(record["anonymous_id"], properties["variant"]) == properties["variant"]
+            carts[properties["variant"]] += 1
+        elif record["event_type"] == "identify":
+            plans.add(properties["plan"])
+        elif record["event_type"] == "purchase":
+            orders[variants.get(record["anonymous_id"])] += 1
+            total = sum(product["price"] * product["quantity"] for product in properties["products"])
+            assert total * REVENUE_UNIT == record["revenue"]
+    assert plans == {"free", "plus", "pro"}
+    assert orders["free_shipping"] / carts["free_shipping"] > 1.1 * orders["control"] / carts["control"]
 
 
 def test_visits_follow_links(records):

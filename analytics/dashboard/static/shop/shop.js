@@ -17,8 +17,9 @@ function add(product) {
 }
 
 function pay() {
-  window.clickstream?.identify("you");
-  window.clickstream?.track("purchase", { revenue: total(), currency: "USD", items: cart.splice(0).length });
+  window.clickstream?.identify("you", { plan: "free" });
+  const products = cart.map(({ sku, name, price }) => ({ sku, name, price, quantity: 1 }));
+  window.clickstream?.track("purchase", { revenue: total(), currency: "USD", items: cart.splice(0).length, products });
   location.hash = "/thank-you";
 }
 
