@@ -6,6 +6,7 @@ from ..schemas.cookieless import PREFIX
 
 VISITORS = "Cookieless visitors are new each day: one who comes on three days counts as three."
 FUNNEL = "Cookieless visitors are new each day: one who goes on after midnight drops out, and may begin again."
+HISTORY = "Cookieless visitors are new each day: each day counts as another person, whose first visit it is."
 JOURNEY = "A cookieless id lasts until midnight. Other days are here only if the person signed in on them."
 
 

@@ -50,6 +50,8 @@ Start = Annotated[datetime | None, Asked("Inclusive: ISO 8601, or 2h for 2 hours
 End = Annotated[datetime | None, Asked("Exclusive.", "--to", "TIME")]
 Every = Annotated[Grain | None, Asked("Add a row for each bucket.", noun="bucket size")]
 By = Annotated[str | None, Asked("Add a breakdown: channel, page, properties.NAME…", metavar="DIMENSION")]
+RowValue = Annotated[str | None, Asked("With --by, list only the people of this row.", metavar="VALUE")]
+Goal = Annotated[str | None, Asked("A step that counts as converting, such as purchase.", metavar="STEP")]
 Filters = Annotated[
     Sequence[str],
     Asked(

@@ -1,11 +1,11 @@
 """A range of event time, in whole buckets."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 from ..common.errors import ClickstreamError
-from ..common.times import GRAINS, Grain, bucket_end, bucket_start, to_ms
+from ..common.times import DAY, GRAINS, MINUTE, Grain, bucket_end, bucket_start, from_ms, to_ms
 
 
 class Range(NamedTuple):
@@ -29,6 +29,21 @@ class Range(NamedTuple):
     def coarsest_grain(self) -> Grain:
         """The largest buckets that make up the range exactly."""
         return next(grain for grain in reversed(GRAINS) if self.widened(grain) == self)
+
+    def before(self, now: int) -> Self:
+        """The period before, ending as far into it as `now` is into this one. Days move by the clock on the wall.
+
+        With no end, whole days run to the end of today, and any other range to the end of this minute.
+        """
+        assert self.start is not None
+        minute, is_whole_days = now - now % MINUTE + MINUTE, self.coarsest_grain() == "day"
+        end = self.end or (bucket_end(now, "day", self.zone) if is_whole_days else minute)
+        reached, length = max(min(end, minute), self.start), max(end - self.start, 0)
+        if not is_whole_days:
+            return self._replace(start=self.start - length, end=reached - length)
+        days = timedelta(days=round(length / DAY))
+        start, end = (to_ms(from_ms(at, self.zone) - days) for at in (self.start, reached))
+        return self._replace(start=start, end=end)
 
     def spans_days(self) -> bool:
         return self.start is None or self.end is None or self.end > bucket_end(self.start, "day", self.zone)

@@ -1,5 +1,6 @@
 """Commands that query the archive."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 app = typer.Typer()
 
 _QUIET_SECONDS = 1
+_COMPARED = ("users", "converters", "revenue", "goal_revenue")
 
 
 @command(app, query="funnel")
@@ -43,7 +45,14 @@ def funnel(settings: Settings, show: Show, **asked: Any) -> None:
         | {"converted": _percent(row["steps"][-1]["rate"])}
         for row in report.get("breakdown", ())
     ]
-    _show(show, report, table(rows, f"Within {format_duration(asked['window'])}"), values and table(values))
+    _show(
+        show,
+        report,
+        table(rows, f"Within {format_duration(asked['window'])}"),
+        values and table(values),
+        _more(report),
+        *_listed(report),
+    )
 
 
 @command(app, query="retention")
@@ -88,8 +97,56 @@ def explore(settings: Settings, show: Show, **asked: Any) -> None:
 
     report = _run(explore, settings, asked)
     series = [row | {"start": row["start"][:16] + row["start"][19:]} for row in report.get("series", ())]
-    values = [{f"by {asked['by']}": row["value"]} | without(row, "value") for row in report.get("breakdown", ())]
-    _show(show, report, *(table(rows) for rows in ([report["totals"]], series, values) if rows))
+    values = [{f"by {asked['by']}": row["value"]} | _measures(row, asked) for row in report.get("breakdown", ())]
+    before = report.get("previous")
+    against = before and Text(f"Changes are from {before['from'][:16]} to {before['to'][:16]}.", "dim")
+    tables = (table(rows) for rows in ([_measures(report["totals"], asked)], series, values) if rows)
+    _show(show, report, *tables, against, _more(report))
+
+
+def _measures(row: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that fit a terminal, each with its change."""
+    names = ["users", *["units"] * ("units" in row), "converters", "conversion_rate", "goal_revenue"]
+    names += ["revenue_per_user", "revenue_per_order"]
+    shown = {}
+    for name in names if "converters" in row else without(row, "value", "previous", "change"):
+        value, change = row[name], row.get("change", {}).get(name)
+        if name != "conversion_rate":
+            shown[name] = value
+            if "change" in row and (name in _COMPARED or asked.get("sort") == f"change.{name}"):
+                shown[f"± {name}"] = "" if change is None else f"{change:+,.{0 if isinstance(change, int) else 2}f}"
+        else:
+            interval = f" ({_percent(row['conversion_low'])} to {_percent(row['conversion_high'])})"
+            shown["rate (95% interval)"] = "" if value is None else _percent(value) + interval
+            shown |= {"± rate": "" if change is None else f"{100 * change:+.1f} pt"} if "change" in row else {}
+    return shown
+
+
+@command(app, query="people")
+def people(settings: Settings, show: Show, **asked: Any) -> None:
+    """List the people behind a number of `explore`: its users, or with --goal its converters."""
+    from ...analytics import people
+
+    report = _run(people, settings, asked)
+    _show(show, report, *_listed(report))
+
+
+def _listed(report: Mapping[str, Any]) -> list[RenderableType]:
+    if "people" not in report:
+        return []
+    rows = [
+        person
+        | {name: person[name][:16] for name in ("first_seen", "last_seen")}
+        | {"traits": json.dumps(person["traits"], ensure_ascii=False) if person["traits"] else ""}
+        for person in report["people"]
+    ]
+    is_cut = len(rows) < report["people_count"]
+    count = Text(f"People: {report['people_count']:,}." + " These were seen last. --limit shows more." * is_cut)
+    return [table(rows), count] if rows else [count]
+
+
+def _more(report: Mapping[str, Any]) -> Text | None:
+    return Text("There are more rows. --limit shows them.", "dim") if report.get("truncated") else None
 
 
 @command(app, query="sql")

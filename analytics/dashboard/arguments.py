@@ -14,7 +14,7 @@ from ..parameters import parameters_of
 T = TypeVar("T")
 Name = TypeVar("Name", bound=str)
 
-_MOST_ROWS = 10_000
+_MOST = 10_000
 
 
 def arguments_for(function: Callable[..., Any], query: QueryParams, **settled: Any) -> dict[str, Any]:
@@ -27,7 +27,9 @@ def arguments_for(function: Callable[..., Any], query: QueryParams, **settled: A
         if kind == Sequence[str]:
             settled[name] = query.getlist(key)
         elif kind is int:
-            settled[name] = limit(query, default, key)
+            settled[name] = limit(query, default, key, asked.most or _MOST) if query.get(key) else default
+        elif kind is bool:
+            settled[name] = choice(query, key, ("true", "false"), "false") == "true"
         elif parameter.choices:
             settled[name] = choice(query, key, parameter.choices, default)
         elif query.get(key):
@@ -54,8 +56,8 @@ def parsed(query: QueryParams, name: str, parse: Callable[[str], T]) -> T | None
         raise WrongChoice(f"{name}: {error}.") from None
 
 
-def limit(query: QueryParams, default: int, name: str = "limit") -> int:
+def limit(query: QueryParams, default: int, name: str = "limit", most: int = _MOST) -> int:
     given = query.get(name) or str(default)
-    if not (given.isdecimal() and len(given) < 9 and 1 <= int(given) <= _MOST_ROWS):
-        raise WrongChoice(f"{name} cannot be {given!r}. Choose from 1 to {_MOST_ROWS:,}.")
+    if not (given.isdecimal() and len(given) < 10 and 1 <= int(given) <= most):
+        raise WrongChoice(f"{name} cannot be {given!r}. Choose from 1 to {most:,}.")
     return int(given)

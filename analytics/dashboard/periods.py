@@ -9,6 +9,7 @@ from starlette.datastructures import QueryParams
 
 from ...common.errors import WrongChoice
 from ...common.times import DAY, GRAINS, HOUR, MINUTE, Grain, bucket_end, bucket_start, from_ms, parse_time, to_ms
+from ..queries import goals
 from ..ranges import Range
 from .arguments import choice, parsed
 
@@ -46,14 +47,7 @@ class Period(NamedTuple):
         return wanted if wanted in self.grains() else self.grains()[-1]
 
     def before(self, now: int) -> "Period":
-        """The period before, ending as far into it as `now` is into this one. Days move by the clock on the wall."""
-        reached = min(self.end, now - now % MINUTE + MINUTE)
-        if not self.is_whole_days:
-            return Period(2 * self.start - self.end, reached - (self.end - self.start), self.zone)
-        days = timedelta(days=round((self.end - self.start) / DAY))
-        return Period(
-            to_ms(from_ms(self.start, self.zone) - days), to_ms(from_ms(reached, self.zone) - days), self.zone
-        )
+        return Period._make(Range(*self).before(now))
 
 
 def period(query: QueryParams, zone: ZoneInfo, now: int, first: int | None = None) -> Period:
@@ -77,7 +71,8 @@ def period(query: QueryParams, zone: ZoneInfo, now: int, first: int | None = Non
 
 def dense(report: Mapping[str, Any], span: Period, every: Grain, now: int) -> dict[str, Any]:
     """The series up to `now` with its empty buckets, which a chart would otherwise draw a line across."""
-    rows, zeros = {row["start"]: row for row in report["series"]}, dict.fromkeys(report["totals"], 0)
+    measures = [name for name in report["totals"] if name not in (*goals.MEASURES, "previous", "change")]
+    rows, zeros = {row["start"]: row for row in report["series"]}, dict.fromkeys(measures, 0)
     end, series = min(span.end, now + 1), []
     # One event with a wrong clock must not make a chart of every day since 1970.
     start = bucket_start(max(span.start, end - MOST_BUCKETS * DAY), every, span.zone)

@@ -28,7 +28,7 @@ from ...common.settings import Settings
 from ...common.web import Server, bind, health_routes, url_at
 from ...schemas.dimensions import TABLE
 from ..queries.engine import TimedOut
-from ..queries.filters import NAMES
+from ..queries.names import LABELS, NAMES
 from .explore import Explore
 from .guards import content_policy, guarded
 from .live import Live
@@ -73,7 +73,7 @@ def application(settings: Settings, health: Health, *, demo: bool = False) -> It
     config = {
         "timezone": settings.timezone,
         "dimensions": NAMES,
-        "labels": {row.name: row.label for row in TABLE},
+        "labels": LABELS,
         "cards": {row.name: row.card.split("/") for row in TABLE},
         "snippet": snippets[0]["snippet"],
         "snippets": snippets,

@@ -18,7 +18,7 @@ from ...producers.importer.exported import COLUMNS, ESCAPED_START
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
 from .filters import Selection
-from .scope import Scope, open_scope
+from .scope import Scope
 
 Format = Literal["parquet", "csv", "jsonl"]
 _SUFFIXES: dict[str, Format] = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -55,7 +55,7 @@ def export(
         return _export_person(settings, file, format, user, site, progress)
     with (
         replacing(file) as stream,
-        open_scope(settings, site, span, None, chosen.needs) as scope,
+        chosen.open(settings, site, span, None) as scope,
     ):
         connection = scope.connection
         connection.execute("SET TimeZone = 'UTC'")
@@ -99,7 +99,7 @@ def _export_person(
 def _plan(scope: Scope, chosen: Selection, piece_bytes: int) -> list[tuple[Any, ...]]:
     """Cut the events into pieces to sort one by one: with wide rows, DuckDB runs out of memory instead of spilling."""
     connection = scope.connection
-    events = scope.counted if chosen.needs == "sessions" else scope.events()  # A bot has no session to match.
+    events = scope.events() if chosen.needs == "events" else scope.counted  # A bot has no session to match.
     size = " + ".join(f"coalesce(strlen(e.{name}), 0) + 16" for name in _TEXTS)
     connection.execute(
         f"""CREATE TABLE wanted AS
@@ -109,8 +109,7 @@ def _plan(scope: Scope, chosen: Selection, piece_bytes: int) -> list[tuple[Any, 
         FROM (
             SELECT e.day, e.timestamp, e.epoch, e.partition, e."offset", e.person_id, {size} AS size
             FROM {chosen.source(scope, events)} WHERE {chosen.condition}
-        )""",
-        chosen.parameters,
+        )"""
     )
     return connection.execute("""SELECT day, piece, epoch_ms(min(timestamp)), epoch_ms(max(timestamp)), count(*)
         FROM wanted GROUP BY ALL ORDER BY ALL""").fetchall()

@@ -1,82 +1,206 @@
-"""Filters and breakdowns, by a dimension or a property."""
+"""Filters, steps and breakdowns, from what people type to SQL."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+from typing import NamedTuple, get_args
 
-from ...common.errors import WrongChoice, suggest
+from ...common.errors import WrongChoice
+from ...common.process import Progress, no_progress
+from ...common.settings import Settings
 from ...common.text import repair
-from ...consumers.tables.columns import OF_SESSION
-from ...consumers.tables.views import label, value_of
 from ...schemas import values
-from ...schemas.dimensions import DIMENSIONS, pages
-from .scope import Needs, Scope
+from ...schemas.dimensions import DIMENSIONS, countries, pages
+from ..ranges import Range
+from . import hints, products
+from .names import Column, Lookup, column_of
+from .scope import Needs, Scope, open_scope
 
 MAX_FILTERS = 20
-_FIELDS = ("site", "origin", "version", "title", "currency")
-NAMES = (*DIMENSIONS, *_FIELDS)
-_PROPERTY = "properties."
+NONE = "(none)"
+
 _FILTER = re.compile(r"(.+?)(!=|!~|=|~)(.*)", re.DOTALL)
+_CONDITION = r"\s+(?=(?:(?:properties|traits)\.[^=~]{1,200}|[\w.]{1,50}\s*!?)[=~])"
+_WHERE, _AND = re.compile(rf"\swhere{_CONDITION}"), re.compile(rf"\s(?:and|where){_CONDITION}")
+_IN_ANY_CASE = ("channel", "country", "device", "browser", "os", "visitor")
+"""The product makes their values, so no two differ only by case."""
 
 
-def spellings(name: str, typed: str) -> list[str]:
-    """The values that it may stand for. As typed, a page can also be a screen's name, which is never respelled."""
-    is_page = name in DIMENSIONS and DIMENSIONS[name].column == "page"
-    return list(dict.fromkeys([typed, values.label(pages.spelling(repair(typed)))])) if is_page else [typed]
+class Filter(NamedTuple):
+    column: Column
+    operator: str
+    typed: str
+    variable: str
+    """It holds the value, and that with `_too` its other spelling."""
+
+    def test(self, value: str) -> str:
+        """Whether the expression has the value, or contains it."""
+        bound = [f"getvariable('{self.variable}{suffix}')" for suffix in ("", "_too")]
+        if "~" not in self.operator:
+            return f"{f'lower({value})' if self.column.plain_name in _IN_ANY_CASE else value} IN ({', '.join(bound)})"
+        tests = [f"contains(lower({value}), lower({text}))" for text in bound]
+        if self.column.plain_name == "country" and len(text := self.typed.strip()) > 2:
+            tests += (f"{value} = '{code}'" for code in countries.codes_containing(text))
+        return f"({' OR '.join(tests)})"
 
 
 class Selection:
-    """`condition` and `value` are SQL over `source(…)`, and what people typed is only ever in `parameters`.
+    """`condition`, `value` and each `step` are SQL over `source(…)`, in a scope from `open`.
 
-    A session's dimension has the value of the event's session. Of several `=` or `~` on one name, any may hold.
+    What people typed is only ever in DuckDB's variables. A session's dimension has the value of the event's session.
+    Of several `=` or `~` on one name, any may hold.
     """
 
     def __init__(self, filters: Sequence[str], by: str | None = None) -> None:
-        if len(filters) > MAX_FILTERS:
-            raise WrongChoice(f"A query takes at most {MAX_FILTERS} filters.")
-        self.parameters: dict[str, Any] = {}
-        self.needs: Needs = "events"
-        self._joins_sessions = False
-        alternatives, required = defaultdict(list), ["true"]
-        for text in filters:
+        self._texts, self.filters, self._variables = filters, list[Filter](), dict[str, str]()
+        self._columns: dict[str, Column] = {}
+        chosen = self._parsed(filters)
+        self.condition = self._all_of(chosen)
+        self.by = None if by is None else self._column(by.strip())
+        self.value = "NULL::VARCHAR" if self.by is None else self._value(self.by)
+        wanted = [f.test("line.name") for f in chosen if f.column.name == products.NAME and "!" not in f.operator]
+        self.lines = f"list_filter(e.products, lambda line: {' OR '.join(wanted)})" if wanted else None
+        """Those of the event's products that the filters ask for, if they ask for any."""
+
+    @property
+    def needs(self) -> Needs:
+        return max(["events", *(column.needs for column in self._columns.values())], key=get_args(Needs).index)
+
+    def step(self, text: str) -> str:
+        """A condition. It is made before `open`."""
+        _, *conditions = _WHERE.split(text, 1)
+        filters = self._parsed([part.rstrip() for rest in conditions for part in _AND.split(rest)])
+        return f"({self.kind_of(text)} AND {self._all_of(filters)})"
+
+    def kind_of(self, step: str) -> str:
+        """The step without its conditions, which needs no `source`. It is made before `open`, or by `step`."""
+        name = _name_of(step)
+        if name.strip().startswith("/"):
+            spelled = [text for typed in (name, name.strip()) for text in _spellings("page", typed)]
+            return f"(e.event_type = 'page_view' AND {self._is_like('e.page', spelled)})"
+        return self._is_like("e.event_type", [name, name.strip()])
+
+    def check_step(self, scope: Scope, step: str) -> None:
+        """For a step that found nothing. One that the whole archive lacks is more likely a slip than a finding."""
+        hints.check_step(scope, _name_of(step).strip(), self.kind_of(step))
+
+    def bind(self, text: str) -> str:
+        """SQL for a text. It is made before `open`."""
+        return f"getvariable('{self._variables.setdefault(repair(text), f'text_{len(self._variables)}')}')"
+
+    @contextmanager
+    def open(
+        self,
+        settings: Settings,
+        site: str | None,
+        span: Range,
+        timeout: timedelta | None,
+        needs: Needs = "events",
+        user: str | None = None,
+        progress: Progress = no_progress,
+    ) -> Iterator[Scope]:
+        """As `open_scope`, with at least what it `needs`. The scope's report names each value that no event has."""
+        needs = max(needs, self.needs, key=get_args(Needs).index)
+        with open_scope(settings, site, span, timeout, needs, user, progress) as scope:
+            run = scope.connection.execute
+            for text, variable in self._variables.items():
+                run(f"SET VARIABLE {variable} = ?", [text])
+            for number, column in enumerate(self._columns.values()):
+                if isinstance(column.value, Lookup):
+                    run(f"CREATE TABLE lookup_{number} AS {column.value.query(scope)}")
+            notes = [self._look_for(scope, each) for each in self.filters]
+            if self.by:
+                notes.append(hints.unknown_key(scope, self.by, self._events_with(scope, self.by)))
+            daily = any(column.needs == "people" for column in self._columns.values())
+            notes = list(dict.fromkeys(filter(None, notes))) if user is None else []
+            yield replace(scope, filters=self._texts, notes=notes, follows_people=daily)
+
+    def source(self, scope: Scope, events: str | None = None, columns: Iterable[Column] | None = None) -> str:
+        """The scope's counted events, or these, as `e`, joined to what the names need."""
+        names = self._columns if columns is None else [column.name for column in columns]
+        events = events or scope.counted
+        source = f"{products.with_lines(events) if products.NAME in names else events} e"
+        for number, column in enumerate(self._columns.values()):
+            if column.name in names and isinstance(column.value, Lookup):
+                source += f" LEFT JOIN lookup_{number} ON {column.value.on.format(f'lookup_{number}')}"
+        return source
+
+    def values(self, scope: Scope, column: Column) -> str:
+        """A relation with `value`, for each event or each of its products."""
+        value = f"unnest({products.names('e.products')})" if column.name == products.NAME else self._value(column)
+        return f"(SELECT {value} AS value FROM {self.source(scope, columns=[column])})"
+
+    def _events_with(self, scope: Scope, column: Column) -> str:
+        return f"(FROM {self.values(scope, column)} WHERE value <> '{NONE}')"
+
+    def _column(self, name: str) -> Column:
+        column = column_of(name, self.bind)
+        return self._columns.setdefault(column.name, column)
+
+    def _value(self, column: Column) -> str:
+        if column.name == products.NAME:  # One value for all of an event's, so that it is in one row.
+            return f"coalesce(nullif(array_to_string(list_sort({products.names('e.products')}), ', '), ''), '{NONE}')"
+        if isinstance(column.value, Lookup):
+            return f"coalesce(lookup_{list(self._columns).index(column.name)}.found, '{column.value.missing}')"
+        return column.value
+
+    def _parsed(self, texts: Sequence[str]) -> list[Filter]:
+        if len(self.filters) + len(texts) > MAX_FILTERS:
+            raise WrongChoice(f"A query takes at most {MAX_FILTERS} filters and conditions.")
+        first = len(self.filters)
+        for text in texts:
             if not (parts := _FILTER.fullmatch(text)):
                 raise WrongChoice(f"{text!r} is not a filter.\nWrite NAME=VALUE, as in country=DE, or use !=, ~ or !~.")
-            name, operator, value = parts[1].strip(), parts[2], parts[3].strip() or "(none)"
-            column = self._column(name)
-            test = " OR ".join(
-                f"contains(lower({column}), lower({bound}))" if "~" in operator else f"{column} = {bound}"
-                for bound in map(self.bind, spellings(name, value))
-            )
-            required.append(f"NOT ({test})") if "!" in operator else alternatives[name].append(test)
-        self.condition = " AND ".join(required + [f"({' OR '.join(tests)})" for tests in alternatives.values()])
-        self.value = "NULL::VARCHAR" if by is None else self._column(by)
+            variable = f"filter_{len(self.filters)}"
+            self.filters.append(Filter(self._column(parts[1].strip()), parts[2], repair(parts[3]), variable))
+        return self.filters[first:]
 
-    def source(self, scope: Scope, events: str | None = None) -> str:
-        """The scope's counted events, or these, as `e`. Each has its session as `s` if that is needed."""
-        source = f"{events or scope.counted} e"
-        return f"{source} JOIN {scope.sessions()} s USING (session_id)" if self._joins_sessions else source
+    def _all_of(self, filters: Sequence[Filter]) -> str:
+        alternatives, required = defaultdict(list), ["true"]
+        for each in filters:
+            if each.column.name == products.NAME:
+                test = f"len(list_filter(e.products, lambda line: {each.test('line.name')})) > 0"
+            else:
+                test = each.test(self._value(each.column))
+            required.append(f"NOT ({test})") if "!" in each.operator else alternatives[each.column.name].append(test)
+        return " AND ".join(required + [f"({' OR '.join(tests)})" for tests in alternatives.values()])
 
-    def bind(self, value: str) -> str:
-        self.parameters[name := f"p{len(self.parameters)}"] = repair(value)
-        return f"${name}"
+    def _is_like(self, column: str, texts: Iterable[str]) -> str:
+        tests = (
+            f"{column} LIKE {self.bind(_pattern(text))} ESCAPE '\\'" if "*" in text else f"{column} = {self.bind(text)}"
+            for text in dict.fromkeys(texts)
+        )
+        return f"({' OR '.join(tests)})"
 
-    def _column(self, name: str) -> str:
-        if dimension := DIMENSIONS.get(name):
-            if dimension.of == "event":
-                return value_of(dimension, "e.")
-            self.needs = "sessions"
-            if f"session_{name}" in OF_SESSION:
-                return f"e.session_{name}"
-            self._joins_sessions = True
-            return f's."{name}"'
-        if name in NAMES:
-            return label(f"e.{name}")
-        if not (key := name.removeprefix(_PROPERTY)) or key == name:
-            raise WrongChoice(
-                f"{name!r} is not a dimension.{suggest(name, NAMES)}\nChoose from: {', '.join(NAMES)}, properties.NAME."
-            )
-        pointer = "/" + key.replace("~", "~0").replace("/", "~1")
-        paths = dict.fromkeys([pointer, pointer.replace(".", "/")])
-        found = ", ".join(f"try(json_extract_string(e.properties, {self.bind(path)}))" for path in paths)
-        return f"coalesce(nullif(coalesce({found}), ''), '(none)')"
+    def _look_for(self, scope: Scope, sought: Filter) -> str | None:
+        """Set the filter's variables. Spaces around a value count only if an event has it so. Gives a note, if any."""
+        column, trimmed, is_whole = sought.column, sought.typed.strip() or NONE, "~" not in sought.operator
+        found = self.values(scope, column)
+        for text in dict.fromkeys([sought.typed or NONE, trimmed] if is_whole else [trimmed]):
+            spellings = _spellings(column.plain_name, text)
+            for suffix, spelling in (("", spellings[0]), ("_too", spellings[-1])):
+                scope.connection.execute(f"SET VARIABLE {sought.variable}{suffix} = ?", [spelling])
+            if is_whole and text != NONE and scope.has(f"{found} WHERE {sought.test('value')}"):
+                return None
+        if unknown := hints.unknown_key(scope, column, self._events_with(scope, column)):
+            return unknown
+        return hints.unknown_value(scope, column, trimmed, found) if is_whole and trimmed != NONE else None
+
+
+def _name_of(step: str) -> str:
+    return _WHERE.split(step, 1)[0]
+
+
+def _pattern(text: str) -> str:
+    return re.sub(r"\*+", "%", re.sub(r"[\\%_]", r"\\\g<0>", text))
+
+
+def _spellings(name: str, typed: str) -> list[str]:
+    """The values that it may stand for. As typed, a page can also be a screen's name, which is never respelled."""
+    if name in _IN_ANY_CASE:
+        return [typed.lower(), ((countries.code_of(typed) if name == "country" else None) or typed).lower()]
+    is_page = name in DIMENSIONS and DIMENSIONS[name].column == "page"
+    return [typed, values.label(pages.spelling(repair(typed)))] if is_page else [typed]

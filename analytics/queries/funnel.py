@@ -10,11 +10,12 @@ from ...common.settings import Settings
 from ...common.times import MILLISECOND
 from ...consumers.tables.views import PLACE, is_cookieless, union
 from .. import cookieless
-from ..parameters import Asked, By, End, Filters, Site, Start, breakdown_rows, declared
+from ..parameters import Asked, By, End, Filters, RowValue, Site, Start, declared
 from ..ranges import Range
 from .engine import rows
-from .filters import Selection, spellings
-from .scope import Scope, choices, open_scope
+from .filters import Selection
+from .people import MAX_PEOPLE, listed
+from .scope import Scope
 
 MAX_STEPS = 12
 
@@ -22,7 +23,14 @@ MAX_STEPS = 12
 @declared
 def funnel(
     settings: Settings,
-    steps: Annotated[Sequence[str], Asked("Each an event type or a /page.", metavar="STEP...", key="step")],
+    steps: Annotated[
+        Sequence[str],
+        Asked(
+            "Each an event type or a /page, as in /products/* or 'purchase where country=DE'.",
+            metavar="STEP...",
+            key="step",
+        ),
+    ],
     *,
     window: Annotated[timedelta, Asked("The longest from first step to last.", metavar="DURATION")] = timedelta(
         hours=24
@@ -32,25 +40,39 @@ def funnel(
     end: End = None,
     filters: Filters = (),
     by: By = None,
-    limit: Annotated[int, breakdown_rows(1000)] = 20,
+    dropped: Annotated[
+        int | None, Asked("List the people who got to step N and no further.", metavar="N", most=MAX_STEPS)
+    ] = None,
+    reached: Annotated[int | None, Asked("List the people who got to step N.", metavar="N", most=MAX_STEPS)] = None,
+    value: RowValue = None,
+    limit: Annotated[
+        int, Asked("The most rows in the breakdown, or people in the list.", most=MAX_PEOPLE, route_default=10)
+    ] = 20,
     timeout: timedelta | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
-    """The document that `clickstream funnel --json` prints. A step is an event type or a `/page`.
+    """Count the people who go through the steps in order. A step is an event type or a `/page`.
 
-    It has `site`, `from`, `to`, `timezone`, `notes`, `window_seconds` and `steps`. Each step has `step`, `users`,
+    The result is what `clickstream funnel --json` prints. It has
+    `site`, `from`, `to`, `timezone`, `notes`, `window_seconds` and `steps`. Each step has `step`, `users`,
     `rate` (of the first step's users), `step_rate` (of the previous step's) and `median_seconds` (since the
     previous step), the last three None where they have no meaning. With `by`, `breakdown` lists the `limit` values
-    with most users, each as `value` and `steps`. Filters and `by` look at the first step's event and its session.
+    with most users, each as `value` and `steps`, and `truncated` says whether there are more. Filters and `by` look at
+    the first step's event. With `dropped` or `reached`, the result has `people_count` and `people` as `people` gives
+    them: those of all rows, or of the one with that `value`.
     """
     if not 1 <= len(steps) <= MAX_STEPS:
         raise WrongChoice(f"A funnel has 1 to {MAX_STEPS} steps, each an event type or a /page.")
     if window <= timedelta(0):
         raise WrongChoice("The window must be longer than zero.")
-    chosen = Selection(filters, by)
-    span = Range.between(start, end, settings.zone)
-    with open_scope(settings, site, span, timeout, chosen.needs, progress=progress) as scope:
-        _find_hits(scope, steps, chosen)
+    chosen, span = Selection(filters, by), Range.between(start, end, settings.zone)
+    tests, to_list = [chosen.step(step) for step in steps], _to_list(chosen, len(steps), dropped, reached, value)
+    with chosen.open(settings, site, span, timeout, "people" if to_list else "events", progress=progress) as scope:
+        _find_hits(scope, chosen, steps, tests)
+        attempts = _best_attempts(len(steps), window, bool(by))
+        if to_list:
+            scope.connection.execute(f"CREATE TABLE attempts AS FROM {attempts}")
+            attempts = "attempts"
         measures = ", ".join(
             f"count(t{n}) AS users_{n}, median({f't{n} - t{n - 1}' if n else 'NULL::BIGINT'}) / 1000 AS seconds_{n}"
             for n in range(len(steps))
@@ -58,46 +80,62 @@ def funnel(
         total, *values = rows(
             scope.connection,
             f"""SELECT {"value" if by else "NULL"} AS value, {measures}
-            FROM {_best_attempts(len(steps), window, bool(by))}
+            FROM {attempts}
             {"GROUP BY ROLLUP (value) ORDER BY grouping(value) DESC, users_0 DESC, value" if by else ""}
-            LIMIT {limit + 1}""",
+            LIMIT {limit + 2}""",
         )
         for number, step in enumerate(steps):
             if not total[f"users_{number}"]:
-                _check_step(scope, step)
+                chosen.check_step(scope, step)
         is_filtered_out = bool(filters) and not total["users_0"]
         report = scope.report(not total["users_0"], "Filters apply to the first step." if is_filtered_out else None)
-        if span.spans_days() and rows(scope.connection, f"FROM hits WHERE {is_cookieless('person')} LIMIT 1"):
+        if span.spans_days() and scope.has(f"hits WHERE {is_cookieless('person')}"):
             report = cookieless.noted(report, cookieless.FUNNEL)
+        if to_list:
+            report |= listed(scope, f"(SELECT person AS person_key FROM attempts WHERE {to_list})", limit)
     report |= {"window_seconds": window.total_seconds(), "steps": _steps(steps, total)}
-    return report | ({"breakdown": [{"value": v["value"], "steps": _steps(steps, v)} for v in values]} if by else {})
+    breakdown = [{"value": row["value"], "steps": _steps(steps, row)} for row in values[:limit]]
+    return report | ({"breakdown": breakdown, "truncated": len(values) > limit} if by else {})
 
 
-def _find_hits(scope: Scope, steps: Sequence[str], chosen: Selection) -> None:
+def _to_list(chosen: Selection, count: int, dropped: int | None, reached: int | None, value: str | None) -> str | None:
+    """A condition for the attempts whose people are listed, if any are."""
+    if dropped and reached:
+        raise WrongChoice("Give --dropped or --reached, not both.")
+    if value is not None and not (chosen.by and (dropped or reached)):
+        raise WrongChoice("--value chooses a row's people, so it needs --by, and --dropped or --reached.")
+    if not (step := dropped or reached):
+        return None
+    if step > count:
+        raise WrongChoice(f"There is no step {step}: the funnel has {count}.")
+    if dropped == count:
+        raise WrongChoice(
+            f"Step {step} is the last, so nobody drops out after it. --reached {step} lists who got there."
+        )
+    tests = [
+        f"t{step - 1} IS NOT NULL",
+        dropped and f"t{step} IS NULL",
+        value is not None and f"value = {chosen.bind(value)}",
+    ]
+    return " AND ".join(filter(None, tests))
+
+
+def _find_hits(scope: Scope, chosen: Selection, steps: Sequence[str], tests: Sequence[str]) -> None:
     """The events that could fill a step."""
-    tests = [_fills(step, chosen) for step in steps]
     fills = [f"{tests[0]} AND {chosen.condition}", *tests[1:]]
     scope.connection.execute(
         f"""CREATE TABLE hits AS
         SELECT e.person_key AS person, e.timestamp, e.epoch, e.partition, e."offset",
             {chosen.value} AS value, {", ".join(f"{test} AS fills_{n}" for n, test in enumerate(fills))}
-        FROM {chosen.source(scope, f"(FROM {scope.counted} e WHERE {' OR '.join(tests)})")}""",
-        chosen.parameters,
+        FROM {chosen.source(scope, f"(FROM {scope.counted} e WHERE {' OR '.join(map(chosen.kind_of, steps))})")}"""
     )
-
-
-def _fills(step: str, chosen: Selection) -> str:
-    """A condition for the event `e`."""
-    if not step.startswith("/"):
-        return f"e.event_type = {chosen.bind(step)}"
-    return f"(e.event_type = 'page_view' AND e.page IN ({', '.join(map(chosen.bind, spellings('page', step)))}))"
 
 
 def _best_attempts(count: int, window: timedelta, has_values: bool) -> str:
     """A relation with a row for each person who starts. Most never take the second step, and need no sorting."""
     second = f"(SELECT person FROM hits WHERE {'fills_1' if count > 1 else 'false'})"
     value = f"arg_min(value, {PLACE})" if has_values else "NULL::VARCHAR"
-    stopped = f"""SELECT {value} AS value, epoch_ms(min(timestamp)) AS t0
+    stopped = f"""SELECT person, {value} AS value, epoch_ms(min(timestamp)) AS t0
         FROM hits e ANTI JOIN {second} USING (person) WHERE fills_0 GROUP BY person"""
     going = f"SELECT *, epoch_ms(timestamp) AS time, {PLACE} AS place FROM hits e SEMI JOIN {second} USING (person)"
     return union(stopped, f"WITH going AS MATERIALIZED ({going}) {_attempts(count, window)}")
@@ -118,24 +156,6 @@ def _attempts(count: int, window: timedelta) -> str:
             FROM ({query}) a ASOF LEFT JOIN (FROM going WHERE fills_{n}) h
             ON h.person = a.person AND h.place > a.place"""
     return f"FROM ({query}) QUALIFY row_number() OVER (PARTITION BY person ORDER BY depth DESC, began) = 1"
-
-
-def _check_step(scope: Scope, step: str) -> None:
-    """A step that the whole archive lacks is more likely a slip than a finding."""
-    is_page = step.startswith("/")
-    column, source = (
-        ("page", "all_records WHERE event_type = 'page_view'") if is_page else ("event_type", "all_records")
-    )
-    run = scope.connection.execute
-    wanted = Selection(())
-    if run(f"SELECT 1 FROM all_records e WHERE {_fills(step, wanted)} LIMIT 1", wanted.parameters).fetchall():
-        return
-    known = [
-        v for (v,) in run(f"SELECT {column} FROM {source} GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 500").fetchall()
-    ]
-    if known or run("SELECT 1 FROM all_records LIMIT 1").fetchall():
-        problem = f"a view of the page {step!r}" if is_page else f"an event of the type {step!r} (a page starts with /)"
-        raise WrongChoice(f"The archive has never seen {problem}.{choices(step, known)}")
 
 
 def _steps(steps: Sequence[str], row: Mapping[str, Any]) -> list[dict[str, Any]]:

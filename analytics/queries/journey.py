@@ -1,6 +1,5 @@
 """One person's sessions, event by event."""
 
-import json
 from datetime import timedelta
 from typing import Annotated, Any
 
@@ -9,13 +8,12 @@ from ...common.settings import Settings
 from ...common.times import DAY, from_ms
 from ...consumers.tables import views
 from ...schemas.cookieless import PREFIX
-from ...schemas.values import json_value
 from .. import cookieless
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
 from .engine import rows
 from .filters import Selection
-from .scope import open_scope
+from .people import as_object
 
 
 @declared
@@ -31,15 +29,16 @@ def journey(
     timeout: timedelta | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
-    """The document that `clickstream journey --json` prints. `user` is a user id or an anonymous id.
+    """Give one person's sessions, event by event. `user` is a user id or an anonymous id.
 
-    It has `site`, `from`, `to`, `timezone`, `notes`, `user`, `truncated` and `sessions`, oldest first. A session has
+    The result is what `clickstream journey --json` prints. It has
+    `site`, `from`, `to`, `timezone`, `notes`, `user`, `truncated` and `sessions`, oldest first. A session has
     the columns of the `sessions` view, which describe the whole of it, and `timeline`: those of the newest `limit`
     matching events that are in it, oldest first. Each has `timestamp`, `event_type`, `page`, `url`, `title`,
     `element`, `revenue`, `currency`, `properties` (an object) and `event_id`.
     """
     chosen, span = Selection(filters), Range.between(start, end, settings.zone)
-    with open_scope(settings, site, span, timeout, "sessions", user, progress=progress) as scope:
+    with chosen.open(settings, site, span, timeout, "sessions", user, progress=progress) as scope:
         # Sessions are far fewer than events, and say which days are worth reading.
         run = scope.connection.execute
         run(
@@ -58,17 +57,19 @@ def journey(
             FROM {chosen.source(scope, theirs)} WHERE {chosen.condition}
             ORDER BY {", ".join(f"e.{name} DESC" for name in ("timestamp", *views.LOG_ORDER.split(", ")))}
             LIMIT {limit + 1}""",
-            chosen.parameters,
         )
         query = "FROM near WHERE session_id IN (SELECT unnest($ids::BIGINT[]))"
         listed = rows(scope.connection, query, {"ids": list({event["session_id"] for event in found})})
-        is_cut = len(found) > limit
+        is_cut, is_known = len(found) > limit, bool(found) or scope.has(theirs)
         report = scope.report(
             not found,
-            None if found else f"Ids are matched exactly, and bots left out: {user!r} has no events here.",
+            None if is_known else f"Ids are matched exactly, and bots left out: {user!r} has no events in this period.",
             f"These are the newest {limit:,} events. --limit or --to gives earlier ones." if is_cut else None,
         )
 
+    if not is_known and user.strip() not in (user, ""):
+        again: dict[str, Any] = {"site": site, "start": start, "end": end, "filters": filters, "limit": limit}
+        return journey(settings, user.strip(), timeout=timeout, progress=progress, **again)
     are_daily = [event.pop("is_daily") for event in found]
     report = cookieless.noted(report, cookieless.JOURNEY if user.startswith(PREFIX) or any(are_daily) else None)
     described, sessions = {session.pop("session_id"): session for session in listed}, dict[int, dict[str, Any]]()
@@ -76,15 +77,6 @@ def journey(
         if (key := event.pop("session_id")) not in sessions:
             session = described[key] | {name: described[key][name].isoformat() for name in ("started_at", "ended_at")}
             sessions[key] = session | {"revenue": float(session["revenue"]), "timeline": []}
-        shown = {"timestamp": event["timestamp"].isoformat(), "properties": _properties(event["properties"])}
+        shown = {"timestamp": event["timestamp"].isoformat(), "properties": as_object(event["properties"])}
         sessions[key]["timeline"].append(event | shown)
     return report | {"user": user, "truncated": is_cut, "sessions": list(sessions.values())}
-
-
-def _properties(text: str | None) -> dict[str, Any]:
-    """Another producer's Avro can hold any text here."""
-    try:
-        found = json_value(json.loads(text or "{}", parse_constant=str))
-    except (ValueError, RecursionError):
-        found = text
-    return found if isinstance(found, dict) else {"properties": found}

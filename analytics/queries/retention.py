@@ -11,7 +11,6 @@ from .. import cookieless
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
 from .filters import Selection
-from .scope import open_scope
 
 _DAYS = {"day": 1, "week": 7}
 
@@ -51,7 +50,7 @@ def retention(
     last = None if asked.end is None else period_of(asked.end - 1)
     span = asked._replace(start=first and start_of(first), end=last and start_of(last + 1))
     read = span._replace(start=None, end=last and start_of(last + 1 + periods))
-    with open_scope(settings, site, read, timeout, chosen.needs, progress=progress) as scope:
+    with chosen.open(settings, site, read, timeout, progress=progress) as scope:
         run = scope.connection.execute
         # DuckDB's epoch_ms takes several times as long.
         events = scope.bucketed(scope.counted, "epoch_us(timestamp) // 1000", period_of, is_large=True)
@@ -69,8 +68,7 @@ def retention(
         counts = run(
             f"""SELECT {is_cookieless("person_key")} AS is_daily, cohort, period - cohort AS later, count(*)
             FROM {members} JOIN active USING (person_key)
-            WHERE later <= {periods} GROUP BY ALL""",
-            chosen.parameters,
+            WHERE later <= {periods} GROUP BY ALL"""
         ).fetchall()
         report = scope.report(not counts, f"The range was widened to whole {every}s." if span != asked else None)
 

@@ -1,11 +1,11 @@
 """The views for one site and range, which every query starts from."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import partial
-from typing import Any, Literal
+from functools import cached_property, partial
+from typing import Any, Literal, Self
 
 import pyarrow as pa
 
@@ -25,8 +25,8 @@ from ...consumers.tables.reading import Reader, between, midnight
 from ..ranges import Range
 from .engine import Connection, read
 
-Needs = Literal["records", "events", "sessions"]
-"""How much is worked out. Each has what those before it have."""
+Needs = Literal["records", "events", "sessions", "people"]
+"""How much is worked out. Each has what those before it have, and the last has it for all history."""
 
 _LISTED = 20
 
@@ -44,14 +44,40 @@ class Scope:
     span: Range
     days: Collection[str]
     """The UTC days that the archive has in the range."""
-    counted: str = ""
-    bots: Callable[[], str] = str
-    """The events that are left out of `counted` as bots'."""
-    sessions: Callable[[], str] = str
-    """Those that have an instant in the range."""
+    clean: Clean | None = None
+    filters: Sequence[str] = ()
+    """As they were typed, to name as the cause of an empty result."""
+    notes: Sequence[str] = ()
+    follows_people: bool = False
+    """Whether a filter or the breakdown looks at a person's other days."""
+
+    @cached_property
+    def counted(self) -> str:
+        return self._clean.events(self.span.start, self.span.end)
 
     def events(self) -> str:
-        return views.union(f"FROM {self.counted}", f"FROM {self.bots()}")
+        """Also those that are left out of `counted` as bots'."""
+        return views.union(f"FROM {self.counted}", f"FROM {self._clean.events(self.span.start, self.span.end, 'bots')}")
+
+    def sessions(self) -> str:
+        """Those that have an instant in the range."""
+        return self._clean.sessions(self.span.start, self.span.end)
+
+    def during(self, span: Range) -> Self:
+        """For a part of the range or, in a scope that has `people`, for any other."""
+        return replace(self, span=span)
+
+    @cached_property
+    def ever(self) -> Self:
+        return self.during(self.span._replace(start=None, end=None))
+
+    @property
+    def _clean(self) -> Clean:
+        assert self.clean, "the scope has only records"
+        return self.clean
+
+    def has(self, source: str) -> bool:
+        return bool(self.connection.execute(f"SELECT 1 FROM {source} LIMIT 1").fetchall())
 
     def time(self, instant: int | None) -> str | None:
         return None if instant is None else from_ms(instant, self.span.zone).isoformat()
@@ -63,7 +89,7 @@ class Scope:
             "from": self.time(self.span.start),
             "to": self.time(self.span.end),
             "timezone": self.definition.timezone,
-            "notes": list(filter(None, [is_empty and self.why_empty(), *notes])),
+            "notes": list(filter(None, [is_empty and self.why_empty(), *self.notes, *notes])),
         }
 
     def why_empty(self) -> str:
@@ -74,7 +100,10 @@ class Scope:
         if self.site is not None and self.site not in known:
             return f"No event has the site {self.site!r}.{choices(self.site, list(known))}"
         times = [time for site, ends in known.items() if self.site in (None, site) for time in ends]
-        return f"No event matches. The archive runs from {self.time(min(times))} to {self.time(max(times))}."
+        if self.filters and self.has(self.counted):
+            return f"No event matches in this period with {' and '.join(repr(text[:80]) for text in self.filters)}."
+        first, last = self.time(min(times)), self.time(max(times))
+        return f"No event matches in this period. The archive runs from {first} to {last}."
 
     def bucketed(
         self, source: str, time: str, bucket: Callable[[int], int], slot: int = 15 * MINUTE, is_large: bool = False
@@ -130,9 +159,9 @@ def open_scope(
             if user is not None:
                 ours += f" AND user_id IN (FROM {_ids_near(reader, identities.pairs, user)})"
             clean_from = partial(Clean, reader, ledger, backlog, identities, ours=ours)
-            clean = _with_sessions(reader, clean_from, backlog, span) if needs == "sessions" else clean_from(*span[:2])
-            counted, bots = (partial(clean.events, span.start, span.end, kind) for kind in ("events", "bots"))
-            scope = replace(scope, counted=counted(), bots=bots, sessions=partial(clean.sessions, span.start, span.end))
+            worked = span._replace(start=None, end=None) if needs == "people" else span
+            clean = clean_from(*span[:2]) if needs == "events" else _with_sessions(reader, clean_from, backlog, worked)
+            scope = replace(scope, clean=clean)
         yield scope
 
 

@@ -11,6 +11,20 @@ from support.oracle import HOUR, MINUTE, NONE
 START = int(datetime(2025, 10, 1, tzinfo=UTC).timestamp() * 1000)
 DAYS = 32
 
+STEPS = {
+    **{kind: lambda e, kind=kind: e["event_type"] == kind for kind in oracle.TYPES},
+    "/a": lambda e: (e["event_type"], e["page"]) == ("page_view", "/a"),
+    "/a*": lambda e: e["event_type"] == "page_view" and e["page"].startswith("/a"),
+    "c*k": lambda e: e["event_type"] == "click",
+    "purchase where properties.plan=pro and country!=JP": lambda e: (
+        (e["event_type"], e["properties.plan"]) == ("purchase", "pro") and e["country"] != "JP"
+    ),
+}
+
+
+def amount(event):
+    return 0 if event["currency"] == "EUR" else (event["revenue"] or 0) / 10_000
+
 
 def traffic(random, visits=700, days=None, devices=150, users=60):
     """Few users, ids and instants, so that sign-ins, shared devices, duplicates and ties are all common."""
@@ -38,7 +52,7 @@ def traffic(random, visits=700, days=None, devices=150, users=60):
 
 def understood(log):
     """The events that count, in order, each with its `person`, `session` and dimensions."""
-    owners, hours, events = {}, defaultdict(set), []
+    owners, hours, events, visits = {}, defaultdict(set), [], defaultdict(list)
     for event in sorted(log, key=lambda event: (event["timestamp"], event["user_id"])):
         if event["anonymous_id"] not in (None, event["user_id"]):
             owners.setdefault((event["site"], event["anonymous_id"]), event["user_id"])
@@ -55,4 +69,30 @@ def understood(log):
     for run, session in oracle.sessions_of(events):
         for event in session:
             event |= {"session": session, "session_user": run[0]["user_id"]}
-    return [event | oracle._dimensions(event["session"]) for event in events]
+        visits[run[0]["person"]].append((session[0]["timestamp"], run[0]["partition"], session))
+    plans = {e["person"]: e["properties.plan"] for e in events if e["event_type"] == "identify" and e["properties"]}
+    visits = {person: [visit[2] for visit in sorted(found, key=lambda v: v[:2])] for person, found in visits.items()}
+    firsts = {id(sessions[0]) for sessions in visits.values()}
+    return [
+        event
+        | oracle._dimensions(event["session"])
+        | _touches(event, visits.get(event["person"], []))
+        | {"traits.plan": plans.get(event["person"], NONE)}
+        | {"visitor": "new" if id(event["session"]) in firsts else "returning"}
+        for event in events
+    ]
+
+
+def _touches(event, sessions):
+    viewed = [
+        (session[0]["timestamp"], oracle._dimensions(session))
+        for session in sessions
+        if any(each["event_type"] == "page_view" for each in session)
+    ]
+    first = viewed[0][1] if viewed else {}
+    recent = [found for at, found in viewed if 0 <= event["timestamp"] - at <= 30 * 24 * HOUR]
+    last = next((found for found in reversed(recent) if found["channel"] != "Direct"), {"channel": "Direct"})
+    touches = {"first": first, "last": last}.items()
+    return {
+        f"{key}.{name}": found.get(name, NONE) for key, found in touches for name in ("channel", "referrer", "country")
+    }

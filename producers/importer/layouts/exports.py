@@ -1,10 +1,18 @@
 """The raw and warehouse exports of other analytics tools. All write their times in UTC."""
 
+from typing import Any
+
+from ....schemas.dimensions.countries import code_of
 from . import events, payments
 from .clients import user_agent
-from .countries import country_code
-from .layout import EventLayout, Made, Paid, under
+from .layout import EventLayout, Given, Made, Paid, under
 from .pages import AD_IDS, TAGS, url
+
+
+def _country_code(given: Given) -> Any:
+    """So that an import's countries are the collector's. A name that is not known stays as it is."""
+    name = given["country"]
+    return None if name in (None, "(not set)") else code_of(str(name)) or name
 
 
 def _tags(prefixes: str, names: str) -> dict[str, str]:
@@ -44,7 +52,7 @@ GA4 = EventLayout(
             {"device": "device.category", "os": "device.operating_system", "browser": "device.web_info.browser"},
             {"agent": under(_PARAMS, "user_agent")},
         ),
-        "country": Made(country_code, {"country": "country_code|geo.country|country"}),
+        "country": Made(_country_code, {"country": "country_code|geo.country|country"}),
         "version": "app_info.version",
         "properties": "event_params",
     },
@@ -177,7 +185,7 @@ AMPLITUDE = EventLayout(
             {"device": "device_type|device_family", "os": "device_family", "browser": "os_name"},
             {"agent": "user_agent"},
         ),
-        "country": Made(country_code, {"country": "country"}),
+        "country": Made(_country_code, {"country": "country"}),
         "version": "version_name",
         "properties": "event_properties",
     },

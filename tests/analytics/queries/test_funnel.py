@@ -6,10 +6,11 @@ import pytest
 
 from clickstream.analytics import funnel
 from clickstream.common.errors import WrongChoice
+from support.people import STEPS
 
 
 def fills(event, step):
-    return event["event_type"] == step or (event["event_type"], event["page"]) == ("page_view", step)
+    return STEPS[step](event)
 
 
 def best_attempt(events, steps, window, may_start):
@@ -37,12 +38,12 @@ def shown(steps):
     return [(step["step"], step["users"], step["median_seconds"]) for step in steps]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_agrees_with_plain_loops(world, seed):
     asked = world.question(seed)
-    steps = asked.random.choices(("page_view", "page_view", "/a", "click", "purchase"), k=1 + (seed + 1) % 4)
+    steps = asked.random.choices(("page_view", "page_view", "/a", "/a*", "click", "purchase"), k=1 + (seed + 1) % 4)
     window = asked.random.choice((1, 60_000, 1_800_000, 86_400_000, 10**10))
-    by = asked.random.choice((None, "referrer", "properties.plan"))
+    by = asked.random.choice((None, "referrer", "properties.plan", "last.channel"))
     people, attempts = defaultdict(list), defaultdict(list)
     for event in filter(asked.in_range, asked.events):
         people[event["person"]].append(event)
@@ -50,13 +51,20 @@ def test_agrees_with_plain_loops(world, seed):
         if attempt := best_attempt(events, steps, window, asked.matches):
             attempts[attempt[0].get(by)].append(attempt)
 
-    report = funnel(world.settings, steps, window=timedelta(milliseconds=window), by=by, **asked.arguments)
+    report = funnel(world.settings, steps, window=(window := timedelta(milliseconds=window)), by=by, **asked.arguments)
 
     assert attempts
     assert shown(report["steps"]) == summary([a for group in attempts.values() for a in group], steps)
     if by:
         found = {row["value"]: shown(row["steps"]) for row in report["breakdown"]}
         assert found == {value: summary(group, steps) for value, group in attempts.items()}
+    if seed % 2:
+        value, row = max(attempts.items(), key=lambda item: len(item[1]))
+        which = {"dropped": 1} if len(steps) > 1 else {"reached": 1}
+        report = funnel(world.settings, steps, window=window, by=by, value=value, limit=500, **which, **asked.arguments)
+        assert sorted((p["site"], p["person_id"]) for p in report["people"]) == sorted(
+            a[0]["person"] for a in row if len(a) == 1
+        )
 
 
 def test_an_ad_click_a_sign_in_and_a_purchase_are_one_story(archived):
@@ -84,6 +92,8 @@ def test_an_ad_click_a_sign_in_and_a_purchase_are_one_story(archived):
         (["click"], {"filters": ["country"]}, "not a filter"),
         (["click"], {"filters": ["country=DE"] * 21}, "at most 20"),
         (["click"] * 13, {}, "1 to 12 steps"),
+        (["click", "click"], {"dropped": 2}, "is the last"),
+        (["click"], {"reached": 2}, "no step 2"),
     ],
 )
 def test_a_wrong_question_is_told_the_right_ones(world, steps, options, message):

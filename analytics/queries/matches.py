@@ -1,0 +1,34 @@
+"""The events that filters choose, summed for each session and row. `explore` counts these, and `people` lists them."""
+
+from . import products
+from .filters import Selection
+from .scope import Scope, within
+
+
+def find_matches(scope: Scope, chosen: Selection, has_rows: bool, slot: int | None = None) -> tuple[str, str]:
+    """Two relations: for the totals, where `value` is NULL, and for the rows. With a `slot`, the first has times."""
+    is_by_product = has_rows and chosen.by is not None and chosen.by.name == products.NAME
+    _create(scope, chosen, "matches", chosen.value if has_rows and not is_by_product else None, chosen.lines, slot)
+    if is_by_product:
+        lines = chosen.lines or "e.products"
+        each = f", unnest({products.names(lines)}) AS sold (product)"
+        _create(scope, chosen, "sold", "product", f"list_filter({lines}, lambda line: line.name = product)", None, each)
+    return "(SELECT * REPLACE (NULL::VARCHAR AS value) FROM matches)", "sold" if is_by_product else "matches"
+
+
+def is_by_session(chosen: Selection) -> bool:
+    return chosen.by is not None and chosen.by.of == "session"
+
+
+def _create(
+    scope: Scope, chosen: Selection, name: str, value: str | None, lines: str | None, slot: int | None, each: str = ""
+) -> None:
+    """Summed by session first, which leaves the distinct counts far fewer rows."""
+    times = f"epoch_ms(e.timestamp) // {slot} * {slot} AS time, epoch_ms(e.session_started_at) AS began,"
+    amount, units = (products.total(lines, "amount"), products.total(lines, "units")) if lines else ("e.amount", None)
+    scope.connection.execute(f"""CREATE OR REPLACE TABLE {name} AS
+        SELECT e.person_key AS person, e.session_id AS session, {value or "NULL::VARCHAR"} AS value,
+            {within("e.session_started_at", scope.span)} AS has_begun, {times if slot else ""}
+            min(e.timestamp) AS first_at, count(CASE WHEN e.event_type = 'page_view' THEN 1 END) AS page_views,
+            count(*) AS events, sum({amount}) AS revenue {f", sum({units}) AS units" if units else ""}
+        FROM {chosen.source(scope)}{each} WHERE {chosen.condition} GROUP BY ALL""")
