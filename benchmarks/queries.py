@@ -1,4 +1,4 @@
-"""A funnel, a breakdown and retention beside ClickHouse, a journey, and how they grow with the archive."""
+"""A funnel, a breakdown and retention beside ClickHouse, the other queries, and how they grow with the archive."""
 
 import argparse
 import json
@@ -17,6 +17,7 @@ import peers
 import polars as pl
 from deltalake import DeltaTable
 from harness import HERE, NOISE, check, measure_command, target
+from questions import A_SHOPS
 
 from clickstream.common import Settings
 from clickstream.common.times import from_ms
@@ -69,6 +70,13 @@ def beside_clickhouse(settings: Settings, runs: int) -> dict[str, Asked]:
         target("  Time against ClickHouse", found.seconds / theirs.seconds, at_most=5)
         target("  Peak memory", found.peak_mib / 1024, at_most=1, unit="GiB")
     return results
+
+
+def against_the_funnel(settings: Settings, funnel: Asked, runs: int) -> None:
+    for question in A_SHOPS:
+        found = ask("clickstream", settings, ours(), question, runs)
+        check(bool(found.answer), True)
+        target("  Time against the funnel", found.seconds / funnel.seconds, at_most=2)
 
 
 def journey(month: Settings, settings: Settings, runs: int, earlier_python: Path | None) -> None:
@@ -134,6 +142,7 @@ def main() -> None:
         behind = max(table["behind"] for table in list_tables(small))
         print(f"A month of {events:,} events, of which the tables lack {behind:,}. Medians, with the range.")
         results = beside_clickhouse(small, runs)
+        against_the_funnel(small, results["funnel"], runs)
         journey(month, small, runs, options.earlier)
         if large:
             growth(results, large, copies, runs)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from ...common.errors import WrongChoice
 from ...common.process import Progress, no_progress
@@ -17,7 +17,7 @@ from ...schemas.dimensions import DIMENSIONS, countries, pages
 from ..ranges import Range
 from . import hints, products
 from .names import Column, Lookup, column_of
-from .scope import Needs, Scope, open_scope
+from .scope import Needs, Scope, most_of, open_scope
 
 MAX_FILTERS = 20
 NONE = "(none)"
@@ -67,7 +67,7 @@ class Selection:
 
     @property
     def needs(self) -> Needs:
-        return max(["events", *(column.needs for column in self._columns.values())], key=get_args(Needs).index)
+        return most_of("events", *(column.needs for column in self._columns.values()))
 
     def step(self, text: str) -> str:
         """A condition. It is made before `open`."""
@@ -103,8 +103,7 @@ class Selection:
         progress: Progress = no_progress,
     ) -> Iterator[Scope]:
         """As `open_scope`, with at least what it `needs`. The scope's report names each value that no event has."""
-        needs = max(needs, self.needs, key=get_args(Needs).index)
-        with open_scope(settings, site, span, timeout, needs, user, progress) as scope:
+        with open_scope(settings, site, span, timeout, most_of(needs, self.needs), user, progress) as scope:
             run = scope.connection.execute
             for text, variable in self._variables.items():
                 run(f"SET VARIABLE {variable} = ?", [text])
@@ -114,9 +113,8 @@ class Selection:
             notes = [self._look_for(scope, each) for each in self.filters]
             if self.by:
                 notes.append(hints.unknown_key(scope, self.by, self._events_with(scope, self.by)))
-            daily = any(column.needs == "people" for column in self._columns.values())
             notes = list(dict.fromkeys(filter(None, notes))) if user is None else []
-            yield replace(scope, filters=self._texts, notes=notes, follows_people=daily)
+            yield replace(scope, filters=self._texts, notes=notes, follows_people=self.needs == "people")
 
     def source(self, scope: Scope, events: str | None = None, columns: Iterable[Column] | None = None) -> str:
         """The scope's counted events, or these, as `e`, joined to what the names need."""

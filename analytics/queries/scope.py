@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property, partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import pyarrow as pa
 
@@ -122,6 +122,10 @@ class Scope:
         columns = {"slot": slots, "bucket": [bucket(n * slot) for n in slots]}
         self.connection.register("slots", pa.table(columns, pa.schema(dict.fromkeys(columns, pa.int64()))))
         return f"({source} JOIN slots ON slots.slot = {time} // {slot})"
+
+
+def most_of(*needs: Needs) -> Needs:
+    return get_args(Needs)[max(map(get_args(Needs).index, needs))]
 
 
 def choices(wrong: str, known: list[str]) -> str:
