@@ -15,6 +15,7 @@ from ...schemas.values import label
 from ..live.counters import Reader
 from ..live.stats import aggregate_names, stats
 from ..live.violations import violations
+from ..ranges import Range
 from .arguments import arguments_for, choice, parsed
 from .periods import Period, dense, period
 
@@ -22,6 +23,7 @@ Report = dict[str, Any]
 
 
 class _Counted(NamedTuple):
+    generation: int
     definition: Definition
     first_days: dict[str, int]
     aggregates: list[str]
@@ -55,13 +57,19 @@ class Live:
         # Against a period in which counting had not begun, any number would be growth.
         is_comparable = first is not None and first <= before.start < before.end
         minute = now - now % MINUTE
-        recent = self._stats(site, Period(minute - 4 * MINUTE, minute + MINUTE, span.zone))
+        recent = Period(minute - 4 * MINUTE, minute + MINUTE, span.zone)
+        with self._store().snapshot() as connection:
+            reader = Reader(connection, counted.generation, site)
+            events = reader.totals(Range(*recent), ["events"])["events"]
+            people = reader.people_since(Range(*recent), counted.definition)
         return report | {
             **dense(report, span, every, now),
             "grains": span.grains(),
             "whole_days": span.is_whole_days,
             "previous": self._previous(site, before, every, span.is_whole_days) if is_comparable else None,
-            "recent_events": recent["totals"]["events"],
+            "recent_events": events,
+            "here_now": people,
+            "recent": {"from": recent.times["start"].isoformat(), "to": recent.times["end"].isoformat()},
             "empty": not counted.first_days,
         }
 
@@ -115,9 +123,11 @@ class Live:
     def _counted(self) -> _Counted:
         with self._store().snapshot() as connection:
             found = current_generation(connection, self._settings.group("metrics"))
+            generation = found.id if found else 0
             return _Counted(
+                generation,
                 Definition.stored(found) if found else Definition.of(self._settings),
-                Reader(connection, found.id if found else 0, None).sites(),
+                Reader(connection, generation, None).sites(),
                 aggregate_names(connection, self._settings),
             )
 

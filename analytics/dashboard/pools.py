@@ -49,14 +49,14 @@ class _Work:
 
 
 class Pool:
-    """`threads` questions run at a time, and beyond that one for each route that has none running.
+    """`threads` questions run at a time, and beyond that one for each route that has none running, up to `most`.
 
     Used from the event loop only.
     """
 
-    def __init__(self, name: str, threads: int, routes: int, timeout: timedelta) -> None:
-        self._name, self._shared, self._timeout = name, threads, timeout
-        self._threads = ThreadPoolExecutor(threads + routes - 1, name)
+    def __init__(self, name: str, threads: int, most: int, timeout: timedelta) -> None:
+        self._name, self._shared, self._most, self._timeout = name, threads, most, timeout
+        self._threads = ThreadPoolExecutor(most, name)
         self._asked: dict[tuple[str, str], _Work] = {}
 
     async def ask(self, route: str, key: str, question: Callable[[Progress], Any], patience: float | None) -> Any:
@@ -117,7 +117,7 @@ class Pool:
         self._forget()
         running = [work.route for work in self._asked.values() if _is_running(work)]
         for work in self._asked.values():
-            if work.answer is None and (len(running) < self._shared or work.route not in running):
+            if work.answer is None and len(running) < (self._shared if work.route in running else self._most):
                 running.append(work.route)
                 work.answer = asyncio.get_running_loop().run_in_executor(self._threads, work.question, work.progress)
                 work.answer.add_done_callback(partial(self._end, work))

@@ -102,8 +102,9 @@ def application(settings: Settings, health: Health, *, demo: bool = False) -> It
     with ExitStack() as stack:
         live, explore = stack.enter_context(closing(Live(settings))), Explore(settings)
         pipeline = stack.enter_context(closing(Pipeline(settings)))
-        sources: dict[tuple[str, int], dict[str, Question]] = {
-            ("store", 4): {
+        # Each has the threads that any route can take, and the most that run at once.
+        sources: dict[tuple[str, int, int], dict[str, Question]] = {
+            ("store", 4, 8): {
                 "sites": _to_its_end(live.sites),
                 "overview": _to_its_end(live.overview),
                 "breakdown": _to_its_end(live.breakdown),
@@ -111,14 +112,14 @@ def application(settings: Settings, health: Health, *, demo: bool = False) -> It
                 "pipeline/violations": _to_its_end(live.violations),
             },
             # Each of these may use archive.query_memory.
-            ("archive", 2): explore.questions(),
-            ("Kafka cluster", 4): {
+            ("archive", 2, 5): explore.questions(),
+            ("Kafka cluster", 4, 8): {
                 f"pipeline/{name}": _to_its_end(getattr(pipeline, name.replace("-", "_")))
                 for name in ("status", "throughput", "groups", "events", "dead-letters")
             },
         }
-        for (name, threads), questions in sources.items():
-            pool = stack.enter_context(closing(Pool(name, threads, len(questions), settings.dashboard.query_timeout)))
+        for (name, threads, most), questions in sources.items():
+            pool = stack.enter_context(closing(Pool(name, threads, most, settings.dashboard.query_timeout)))
             routes += [Route(f"/api/{path}", partial(_answer, pool, path, ask)) for path, ask in questions.items()]
         yield guarded(Starlette(routes=routes), settings.dashboard)
 

@@ -7,7 +7,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from ...common.errors import suggest
-from ...common.times import Grain
+from ...common.times import MILLISECOND, Grain
 from ...consumers.metrics.aggregate_rows import AggregateRows
 from ...consumers.metrics.definition import EVENT_MEASURES, SESSION_MEASURES, Definition
 from ...consumers.store.counters import first_day, read_counters
@@ -15,14 +15,16 @@ from ...consumers.store.summing import largest, sums_in_parts
 from ...consumers.store.tables import MEASURES, gaps
 from ...schemas.dimensions import DIMENSIONS
 from ...schemas.values import label
+from ..parameters import check_choice
 from ..ranges import Range
 
 UNSHOWN = (
     *("other_currency_events", "unreadable_revenue_events", "cookieless_events", "frozen_events"),
-    *("whole", "billionths"),
+    *("whole", "billionths", "session_ends"),
 )
 """Measures that totals and series do not show."""
 
+_SORTS = ("sessions", *EVENT_MEASURES)
 _LOST = sa.select(sa.func.sum(gaps.c.end_offset - gaps.c.start_offset)).filter_by(generation=sa.bindparam("of"))
 
 
@@ -40,14 +42,28 @@ class Reader:
         rows = self._rows(span, grain, "", ["bucket", *(name for name in MEASURES if name not in UNSHOWN)])
         return _in_order(rows, ["bucket"])
 
-    def breakdown(self, span: Range, dimension: str, limit: int) -> list[dict[str, Any]]:
+    def breakdown(self, span: Range, dimension: str, limit: int, sort: str | None = None) -> list[dict[str, Any]]:
         measures = EVENT_MEASURES if DIMENSIONS[dimension].of == "event" else (*SESSION_MEASURES, *EVENT_MEASURES)
-        ranking = [pl.col(name) for name in (["page_views", "events"] if dimension == "page" else measures[:1])]
+        check_choice(sort, f"measure to sort {dimension} by", [name for name in measures if name in _SORTS])
+        usual = ["page_views", "events"] if dimension == "page" else measures[:1]
+        ranking = [pl.col(name) for name in dict.fromkeys([sort, *usual]) if name]
         best = largest(self._rows(span, span.coarsest_grain(), dimension, ["value", *measures]), ranking, limit)
         return [] if best is None else best.to_dicts()
 
     def aggregate(self, span: Range, definition: Definition) -> AggregateRows:
         return AggregateRows(lambda grain, *sought: self._rows(span.widened(grain), grain, *sought), definition)
+
+    def people_since(self, span: Range, definition: Definition) -> int | None:
+        """Those with an event in a span of minutes that ends now. None if that cannot be known.
+
+        Each has one session that ends there, as long as the span is too short for a second to begin.
+        """
+        assert span.start is not None and span.end is not None
+        if span.end - span.start > definition.session_gap // MILLISECOND:
+            return None
+        minutes = list(self._rows(span, "minute", "", ["events", "session_ends"]))
+        events, ends = (sum(int(rows[name].sum()) for rows in minutes) for name in ("events", "session_ends"))
+        return None if events and ends <= 0 else ends  # An older release's workers count no ends.
 
     def revenue_of_sessions(self, span: Range) -> int:
         """Of those that begin in the range, which every session's dimension adds up to."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import sqlalchemy as sa
 
-from ...common.errors import ClickstreamError
+from ...common.errors import ClickstreamError, WrongChoice
 from ...common.kafka.cluster import Cluster
 from ...common.settings import Settings
 from ...common.times import Grain, from_ms
@@ -25,6 +25,7 @@ from .aggregates import aggregate_report, has_minutes, minutes_kept
 from .counters import UNSHOWN, Reader
 
 _BY = Asked("Add a breakdown: page, channel, country… or an aggregate.", metavar="DIMENSION", route_default="page")
+_SORT = Asked("Rank the breakdown by sessions, events, page_views or revenue.", metavar="MEASURE")
 
 
 @declared
@@ -37,6 +38,7 @@ def stats(
     every: Every = None,
     by: Annotated[str | None, _BY] = None,
     limit: Annotated[int, breakdown_rows(None)] = 20,
+    sort: Annotated[str | None, _SORT] = None,
     check_lag: bool = True,
     store: Store | None = None,
 ) -> dict[str, Any]:
@@ -48,6 +50,8 @@ def stats(
         served = served_generations(connection, settings)
         aggregates = {name: generation for name, generation in served.items() if name != "metrics"}
         check_choice(by, "dimension", (*DIMENSIONS, *aggregates))
+        if sort and by not in DIMENSIONS:
+            raise WrongChoice("sort ranks a breakdown by a dimension, such as channel or page.")
         generation = served.get("metrics")
         definition = Definition.stored(generation) if generation else Definition.of(settings)
         zone = definition.zone
@@ -104,7 +108,7 @@ def stats(
             report, notes = report | found, notes + its_notes
             notes += filter(None, [counting_groups(connection, settings)[by].present_trouble])
         elif by:
-            report["breakdown"] = list(map(_in_ordinary_units, reader.breakdown(span, by, limit)))
+            report["breakdown"] = list(map(_in_ordinary_units, reader.breakdown(span, by, limit, sort)))
             notes += filter(None, [definition.lacks(by)])
             if every == "minute":
                 notes.append(f"The minutes are those of the totals. The rows by {by} are for the whole range.")

@@ -168,9 +168,10 @@ class Changes:
             return np.concatenate([rows[name] for _, rows in self._sessions])
 
         signs = np.concatenate([np.full(len(rows), sign) for sign, rows in self._sessions])
-        starts, sites = column("start"), column("site")
+        starts, ends, sites = column("start"), column("end"), column("site")
+        self._add_totals(ends, sites, {"session_ends": signs}, ["minute"])
         measures = {"sessions": signs, "bounces": signs * (column("interactions") < 2)}
-        measures["duration_ms"] = signs * (column("end") - starts)
+        measures["duration_ms"] = signs * (ends - starts)
         self._add_totals(starts, sites, measures, GRAINS)
         measures |= {name: signs * column(name) for name in (*EVENT_MEASURES, "revenue_high")}
         hourly = _Summer(buckets(starts, "hour", self.definition.zone), sites, measures)

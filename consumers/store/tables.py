@@ -12,7 +12,8 @@ RECOUNTED = (
     *("duplicates", "bot_events", "other_currency_events", "unreadable_revenue_events", "cookieless_events"),
 )
 """The measures that the archive's records alone decide."""
-MEASURES = (*RECOUNTED, "frozen_events", "whole", "billionths")
+MEASURES = (*RECOUNTED, "frozen_events", "whole", "billionths", "session_ends")
+"""`session_ends` is the sessions whose latest event is in a minute. It moves on with each event."""
 BILLION = 10**9
 WIDE_MEASURES = ("revenue", "whole", "billionths")
 """Sums of users' numbers could overflow 64 bits, so these have 128."""

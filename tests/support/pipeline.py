@@ -67,7 +67,7 @@ def counters_of(connection, generation):
     for rows in all_counters(connection, generation):
         for row in rows.iter_rows(named=True):
             key = row["site"], row["grain"], row["bucket"], row["dimension"], row["value"]
-            counters[key].update({name: row[name] for name in tables.MEASURES if row[name]})
+            counters[key].update({name: row[name] for name in tables.MEASURES if row[name] and name != "session_ends"})
     counters = {key: {name: n for name, n in measures.items() if n} for key, measures in counters.items()}
     return {key: measures for key, measures in counters.items() if measures}
 

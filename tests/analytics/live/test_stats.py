@@ -126,3 +126,12 @@ def test_it_says_when_the_workers_are_behind(settings):
     assert "2 record(s) behind" in report["notes"][-1]
     drain(settings)
     assert stats(settings)["lag"] == 0
+
+
+def test_a_breakdown_is_ranked_by_the_measure_that_is_asked_for(counted):
+    firsts = [ask(counted, by="page", limit=1, sort=sort)["breakdown"][0]["value"] for sort in (None, "revenue")]
+    assert firsts == ["/", "/buy"]
+    with pytest.raises(ClickstreamError, match="Choose from: events, page_views, revenue"):
+        ask(counted, by="page", sort="sessions")
+    with pytest.raises(ClickstreamError, match="sort ranks a breakdown"):
+        ask(counted, sort="revenue")
