@@ -299,6 +299,8 @@
   addEventListener("auxclick", click, true);
   addEventListener("keydown", () => used(), true);
   addEventListener("online", () => flush());
+  // On the way to another site, Chromium ends a busy page before its pagehide. Phones may send no beforeunload.
+  addEventListener("beforeunload", () => flush(true));
   addEventListener("pagehide", () => flush(true));
   addEventListener("visibilitychange", () => document.hidden && flush(true));
   restore();

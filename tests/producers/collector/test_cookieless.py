@@ -215,8 +215,10 @@ def test_the_browser_stores_nothing_and_a_retry_from_elsewhere_counts_once(page,
     page.goto(site.url("/?utm_source=letter"))
     wait_until_stored(1)
     page.add_init_script(WATCH_STORAGE)
+    # The page makes these calls itself, so that they are in one batch with its view.
+    calls = "clickstream.optIn(); clickstream.identify('ann'); clickstream.track('purchase', {revenue: 5})"
+    site.scripts += f"<script>onload = () => {{ {calls} }}</script>"
     page.goto(site.url("/cart"))
-    page.evaluate("clickstream.optIn(); clickstream.identify('ann'); clickstream.track('purchase', {revenue: 5})")
     wait_until_stored(7)
     page.evaluate("clickstream.reset(); clickstream.optOut(); clickstream.track('unwanted')")
     assert page.evaluate("touched") == []

@@ -152,10 +152,16 @@ def test_hiding_or_leaving_the_page_sends_at_once(page, site, settings):
     page.goto(site.url())
     page.evaluate(HIDE)
     settle(page)
-    page.evaluate("delete document.hidden; clickstream.track('leaving')")
-    page.goto("about:blank")
+    page.evaluate("delete document.hidden; clickstream.track('on_a_phone'); dispatchEvent(new Event('pagehide'))")
+    settle(page)
+    # The page is busy for longer than Chromium waits for its pagehide.
+    site.scripts += "<script>onpagehide = () => { for (const end = Date.now() + 1500; Date.now() < end; ); }</script>"
+    page.goto(site.url("/busy"))
+    page.evaluate("clickstream.track('leaving')")
+    site.scripts = ""
+    page.goto(site.url(host="other.test"))
 
-    assert types(delivered(settings, 2)) == ["page_view", "leaving"]
+    assert types(delivered(settings, 4)) == ["page_view", "on_a_phone", "page_view", "leaving"]
 
 
 def test_a_backlog_is_capped_and_leaves_in_order_in_batches_that_fit_keepalive(page, site, settings):

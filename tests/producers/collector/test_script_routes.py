@@ -133,7 +133,8 @@ def test_what_is_a_redirect_on_a_page_that_nobody_touches(page, site, settings):
         "history.replaceState({}, '', '/')": ["/?utm_source=x"],
         "history.pushState({}, '', '/a?next=/?utm_source=x')": ["/a?next=%2F%3Futm_source%3Dx&utm_source=x"],
         "setTimeout(() => history.replaceState({}, '', '/a'), 600)": ["/a?utm_source=x"],
-        "setTimeout(() => history.pushState({}, '', '/a'), 2000)": ["/?utm_source=x", "/a"],
+        # In steps, as the script counts time, so that a stall of the machine does not shorten the wait.
+        "(step = n => n ? setTimeout(step, 100, n - 1) : history.pushState({}, '', '/a'))(9)": ["/?utm_source=x", "/a"],
         # A slow phone starts its app.
         "for (const end = Date.now() + 1200; Date.now() < end; ); history.pushState({}, '', '/a')": ["/a?utm_source=x"],
     }

@@ -50,8 +50,13 @@ def test_identify_starts_a_new_anonymous_id_for_another_user_and_refuses_what_is
     warnings = []
     page.on("console", lambda message: message.type == "warning" and warnings.append(message.text))
     page.goto(site.url())
-    page.evaluate("""for (const id of [42, "42", 42n, {id: 7}, [7], true, NaN, () => 7]) clickstream.identify(id);
-        clickstream.track("still"); for (const id of [0, null, 0, "ann"]) clickstream.identify(id)""")
+    page.evaluate("""async () => {
+        const apart = () => new Promise(done => setTimeout(done, 2));  // Only their times order two users' events.
+        for (const id of [42, "42", 42n, {id: 7}, [7], true, NaN, () => 7]) {
+            await apart(); clickstream.identify(id) }
+        clickstream.track("still");
+        for (const id of [0, null, 0, "ann"]) { await apart(); clickstream.identify(id) }
+    }""")
 
     assert people(delivered(settings, 9)) == [(None, 0), *[("42", 0)] * 4, ("0", 1), (None, 1), ("0", 1), ("ann", 2)]
     assert ["identify takes a string or a number" in warning for warning in warnings] == [True] * 5
