@@ -12,6 +12,14 @@ COMMAND = [sys.executable, "-m", "clickstream.admin.cli"]
 
 on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 on_both_storages = pytest.mark.parametrize("storage", ["folder", "s3"])
+on_postgresql = pytest.mark.parametrize("database", ["postgresql"])
+"""For a costly test whose neighbours run the same statements on SQLite."""
+
+
+def on_seeds(sqlite, postgresql):
+    """So many seeds on each database, and none on both."""
+    databases = ["sqlite"] * sqlite + ["postgresql"] * postgresql
+    return pytest.mark.parametrize(("seed", "database"), list(enumerate(databases)))
 
 
 def wait_for(condition, seconds=90):
