@@ -77,7 +77,7 @@ class Live:
         span = self._counted().period(query, now_ms())
         every = choice(query, "every", span.grains(), "day") if query.get("every") else None
         asked = arguments_for(stats, query, every=every, **span.times)
-        return self._stats(span=span, **asked) | {"by": asked["by"]}
+        return self._stats(span=span, **asked) | {"by": asked["by"], "sort": asked["sort"]}
 
     def refusals(self, _query: QueryParams) -> Report:
         with self._store().snapshot() as connection:

@@ -1,9 +1,13 @@
 """The Pipeline view's answers, from Kafka."""
 
+import json
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 from confluent_kafka import Message
@@ -13,10 +17,10 @@ from ...common.errors import ClickstreamError
 from ...common.kafka.cluster import Cluster
 from ...common.kafka.reading import RecordReader
 from ...common.settings import Settings
-from ...common.times import SECOND, from_ms, now_ms
+from ...common.times import HOUR, SECOND, from_ms, now_ms, to_ms
 from ...consumers.erasure.topic import Watched
 from ...consumers.runtime.groups import Groups
-from ...consumers.runtime.letters import letters_of, read_entry
+from ...consumers.runtime.letters import Failure, letters_of, read_entry
 from ...schemas import UnreadableRecord
 from ...schemas.redaction import redactor_of
 from ...schemas.redaction.records import redact_event, redact_letter
@@ -31,6 +35,7 @@ _BEHIND = 10  # Seconds.
 _STEP, _STEPS = 10 * SECOND, 30
 _OF_A_GROUP = ("group", "state", "paused", "replaying", "lag", "lag_seconds")
 _SEARCHED = ("userId", "anonymousId", "eventId", "correlationId", "eventType", "site", "url")
+_SEARCHED_BYTES = 16_384  # Of a dead letter.
 
 
 class Pipeline:
@@ -87,23 +92,28 @@ class Pipeline:
         return {"groups": self._groups}
 
     def events(self, query: QueryParams) -> Answer:
-        text, most = query.get("search", "").strip().lower(), limit(query, 20)
+        text, most = _sought(query), limit(query, 20)
         hidden = "simulated" if choice(query, "simulated", ("show", "hide"), "show") == "hide" else None
         _, rows = self._events.read(self._cluster)
         found = [
             row
-            for row in rows
+            for row in _with_copies(rows)
             if row["event"].get("origin", "") != hidden
             and any(text in row["event"].get(name, "").lower() for name in _SEARCHED)
         ]
-        return {"searched": len(rows), "events": found[:most]}
+        return {"searched": len(rows), "events": found[:most], "truncated": len(found) > most}
 
     def dead_letters(self, query: QueryParams) -> Answer:
-        most = limit(query, 20)
+        text, most = _sought(query), limit(query, 20)
         held, rows = self._letters.read(self._cluster)
         rows.sort(key=lambda row: row["place"])
-        values = {row["place"]: row["value"] for row in rows}
+        records = {row["place"]: row for row in rows}
         unresolved = [letter for letter in letters_of(row["entry"] for row in rows) if not letter.is_resolved]
+        found = [
+            letter
+            for letter in reversed(unresolved)
+            if text in letter.id.lower() or text in records[letter.latest.place]["searched"]
+        ]
         letters = [
             {
                 "id": letter.id,
@@ -112,11 +122,11 @@ class Pipeline:
                 "groups": letter.groups,
                 "attempts": letter.attempts,
                 "failed_at": self._time(letter.latest.failed_at),
-                "value": values[letter.latest.place],
+                "value": records[letter.latest.place]["value"],
             }
-            for letter in unresolved[::-1][:most]
+            for letter in found[:most]
         ]
-        return {"held": held, "letters": letters}
+        return {"held": held, "searched": len(unresolved), "letters": letters, "truncated": len(found) > most}
 
     def close(self) -> None:
         self._events.close()
@@ -153,16 +163,41 @@ class Pipeline:
 
     def _letter(self, message: Message) -> Answer | None:
         message = redact_letter(redactor_of(self._settings.redact), message)
-        entry, value = (
-            read_entry(message, self._settings.topic.name, self._settings.owns),
-            (message.value() or b"")[:500],
-        )
-        place = message.partition(), message.offset()
-        return entry and {"entry": entry, "place": place, "value": value.decode(errors="replace")}
+        if not (entry := read_entry(message, self._settings.topic.name, self._settings.owns)):
+            return None
+        key, value = message.key() or b"", message.value() or b""
+        causes = (entry.envelope.reason, entry.envelope.error) if isinstance(entry, Failure) else ()
+        texts = [*causes, *(part[:_SEARCHED_BYTES].decode(errors="replace") for part in (key, value))]
+        # Avro has its texts as they are, but JSON may have escaped them.
+        with suppress(ValueError, RecursionError):
+            texts.append(json.dumps(json.loads(value[:_SEARCHED_BYTES]), ensure_ascii=False))
+        return {
+            "entry": entry,
+            "place": (message.partition(), message.offset()),
+            "value": value[:500].decode(errors="replace"),
+            "searched": "\n".join(texts).lower(),
+        }
 
     def _time(self, instant: int) -> str:
         # A record's time is whatever its producer said.
         return from_ms(min(max(instant, 0), 10**14), self._settings.zone).isoformat(timespec="seconds")
+
+
+def _sought(query: QueryParams) -> str:
+    return query.get("search", "").strip().lower()
+
+
+def _with_copies(rows: list[Answer]) -> list[Answer]:
+    """Each with `copy_of`: the offset of an earlier one of them that makes it a duplicate, or None."""
+    firsts: dict[tuple[object, ...], int] = {}
+    originals: dict[tuple[int, int], int | None] = {}
+    for row in sorted((row for row in rows if row["event"]), key=itemgetter("offset")):
+        ids = row["partition"], *map(row["event"].get, ("site", "userId", "eventId"))
+        hour = to_ms(datetime.fromisoformat(row["event"]["timestamp"])) // HOUR
+        earlier = [firsts[ids, near] for near in (hour - 1, hour, hour + 1) if (ids, near) in firsts]
+        originals[row["partition"], row["offset"]] = min(earlier, default=None)
+        firsts.setdefault((ids, hour), row["offset"])
+    return [row | {"copy_of": originals.get((row["partition"], row["offset"]))} for row in rows]
 
 
 class _Newest:

@@ -1,9 +1,10 @@
 """Dashboards in threads on free ports, and one small pipeline that the tests of a module share."""
 
 import shutil
+import socket
 import threading
 import uuid
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 from functools import partial, wraps
 from types import SimpleNamespace
@@ -14,40 +15,30 @@ from playwright.sync_api import expect, sync_playwright
 
 from clickstream.admin.topics.changes import apply_topics
 from clickstream.analytics.dashboard import explore
-from clickstream.analytics.dashboard import server as dashboard
 from clickstream.common import Settings
 from clickstream.common.web import url_of
 from clickstream.consumers.runtime.members import work_archive, work_metrics
 from clickstream.consumers.store import Store
 from clickstream.producers.collector import server as collector
 from support import oracle, require, wait_for
-from support.collector import post, request
+from support.collector import post
+from support.dashboard import in_threads, serving
 
 HOSTILE = "<img src=x onerror=alert(1)>'\"--" + "W" * 200
-PATIENCE_MS = 90_000
+PATIENCE_MS = 15_000
 
 
-@contextmanager
-def in_threads(*jobs):
-    stop = threading.Event()
-    threads = [threading.Thread(target=job, kwargs={"stop": stop}, daemon=True) for job in jobs]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        for thread in threads:
-            thread.join(90)
+@pytest.fixture(scope="session")
+def no_kafka():
+    """The `kafka` settings of a cluster that is down, since the pages would ask whatever is at the default address."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield {"bootstrap_servers": f"127.0.0.1:{closed.getsockname()[1]}"}
 
 
-@contextmanager
-def serving(settings, demo=False):
-    settings = settings.replace(dashboard={"port": 0})
-    with dashboard.listen(settings) as listener, in_threads(partial(dashboard.serve, settings, listener, demo=demo)):
-        server = SimpleNamespace(url=url_of(listener), settings=settings)
-        server.get = lambda path, **headers: request(server, "GET", path, None, headers)
-        yield server
+@pytest.fixture
+def offline(offline, no_kafka):
+    return offline.replace(kafka=no_kafka)
 
 
 @pytest.fixture

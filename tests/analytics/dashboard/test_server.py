@@ -1,11 +1,12 @@
 """The guards, Live's arithmetic and outages. None of this needs Kafka."""
 
 import base64
-import socket
+import threading
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime
-from functools import wraps
+from functools import partial, wraps
 from http.client import HTTPConnection
 
 import pytest
@@ -140,14 +141,36 @@ def test_the_archive_can_be_unreadable_and_come_back(offline, serve, tmp_path):
 
 
 def test_kafka_can_be_down(offline, serve):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        server = serve(offline.replace(kafka={"bootstrap_servers": f"127.0.0.1:{closed.getsockname()[1]}"}))
-        with ThreadPoolExecutor(4) as pool:
-            paths = [f"/api/pipeline/{name}" for name in ("throughput", "groups", "events", "dead-letters")]
-            replies = pool.map(server.get, paths)
-            assert statuses(server) == [200] * 4
-            assert {(reply.status, "Kafka" in reply.body["error"]) for reply in replies} == {(503, True)}
+    server = serve(offline)
+    with ThreadPoolExecutor(4) as pool:
+        paths = [f"/api/pipeline/{name}" for name in ("throughput", "groups", "events", "dead-letters")]
+        replies = pool.map(server.get, paths)
+        assert statuses(server) == [200] * 4
+        assert {(reply.status, "Kafka" in reply.body["error"]) for reply in replies} == {(503, True)}
+
+
+def test_at_most_five_archive_queries_run_and_a_route_with_none_goes_first(offline, serve, monkeypatch):
+    begun, gates = [], defaultdict(threading.Event)
+    routes = list(explore.Explore(offline).questions())
+
+    def question(route, _query, _progress):
+        begun.append(route)
+        gates[route].wait(120)
+
+    monkeypatch.setattr(explore.Explore, "questions", lambda _: {route: partial(question, route) for route in routes})
+    monkeypatch.setattr(dashboard, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(pools, "_RETURN_SECONDS", 120)
+    server = serve(offline.replace(dashboard={"query_timeout": "2m"}))
+    asked = ["values"] * 3 + ["users", "funnel", "retention", "journey"]
+    try:
+        replies = [server.get(f"/api/{route}?n={n}", Prefer="respond-async") for n, route in enumerate(asked)]
+        states = [reply.body["state"] for reply in replies]
+        assert states == ["running", "running", "waiting", "running", "running", "running", "waiting"]
+        gates["users"].set()
+        assert wait_for(lambda: begun[5:]) == ["journey"]
+    finally:
+        for route in routes:
+            gates[route].set()
 
 
 def test_slow_queries_hold_up_nothing_else_and_two_run_at_a_time(offline, stuck, serve):

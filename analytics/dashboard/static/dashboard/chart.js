@@ -1,12 +1,26 @@
 // One line over time, with the period before behind it. The arrow keys read it point by point.
 import { draw, h } from "./dom.js";
-import { time } from "./format.js";
+import { isThisYear, time } from "./format.js";
 
-const TICK_STEPS = {
-  second: [6, 12],
-  minute: [5, 10, 15, 30, 60, 120, 180, 360, 720, 1440],
-  hour: [1, 2, 3, 6, 12, 24],
-};
+const LABEL_GAP = 28;
+const RIGHT_PADDING = 24;
+const TICK_MINUTES = [1, 5, 10, 15, 30, 60, 120, 180, 360, 720];
+const ruler = document.createElement("canvas").getContext("2d");
+
+function widest(font, texts) {
+  ruler.font = font;
+  return Math.max(0, ...texts.map((text) => ruler.measureText(text).width));
+}
+
+/** Ever sparser choices of points to label, down to one point or none. */
+function* roundTimes({ series, every }) {
+  const where = (isRound) => [...series.keys()].filter((at) => isRound(series[at].start));
+  const minutes = (start) => Date.parse(`1970-01-01${start.slice(10, 19)}Z`) / 60_000;
+  if (every !== "day") for (const step of TICK_MINUTES) yield where((start) => minutes(start) % step === 0);
+  const isLong = every === "day" && series.length > 100;
+  const days = where((start) => (isLong ? start.includes("-01T") : every === "day" || minutes(start) === 0));
+  for (let step = 1; ; step++) yield days.filter((_, at) => at % step === 0);
+}
 
 /** `line` has `name`, `every`, `series`, `before`, `unfinished`, `value(row)`, `show(number)` and `exact(number)`. */
 export const chart = (line) =>
@@ -23,6 +37,7 @@ customElements.define(
     #line;
     #plot;
     #painted;
+    #font;
     #tip = Object.assign(document.createElement("div"), { className: "tip", ariaLive: "polite" });
     #sizes = new ResizeObserver(() => this.#plot.setSize({ width: this.clientWidth, height: this.clientHeight }));
 
@@ -64,17 +79,14 @@ customElements.define(
 
     #options() {
       const colour = (name) => () => getComputedStyle(this).getPropertyValue(`--${name}`);
-      const axis = {
-        stroke: colour("muted"),
-        font: `12px ${getComputedStyle(this).fontFamily}`,
-        ticks: { show: false },
-      };
+      this.#font = `12px ${getComputedStyle(this).fontFamily}`;
+      const axis = { stroke: colour("muted"), font: this.#font, ticks: { show: false } };
       const points = { show: (plot) => plot.data[0].length === 1, size: 8 };
       const line = { stroke: colour("accent"), width: 2, points };
       return {
         width: this.clientWidth,
         height: this.clientHeight,
-        padding: [12, 20, 0, 0],
+        padding: [12, RIGHT_PADDING, 0, 0],
         legend: { show: false },
         cursor: { y: false, drag: { x: false, y: false }, points: { size: 8 } },
         scales: {
@@ -88,10 +100,16 @@ customElements.define(
           { ...line, fill: colour("wash"), dash: [4, 5] },
         ],
         axes: [
-          { ...axis, size: 32, grid: { show: false }, splits: () => this.#ticks(), values: (_, at) => this.#names(at) },
           {
             ...axis,
-            size: 52,
+            size: 32,
+            grid: { show: false },
+            splits: (plot) => this.#ticks(plot),
+            values: (_, ticks) => this.#names(ticks),
+          },
+          {
+            ...axis,
+            size: (_, labels) => Math.max(widest(this.#font, labels ?? []) + 18, 44),
             space: 36,
             grid: { stroke: colour("line"), width: 1 },
             values: (_, ticks) => ticks.map((tick) => (this.#line.whole && tick % 1 ? "" : this.#line.show(tick))),
@@ -101,23 +119,28 @@ customElements.define(
       };
     }
 
-    /** Ticks fall on round times of the numbers' own clock. */
-    #ticks() {
-      const { series, every } = this.#line;
-      const least = series.length / Math.max(Math.floor((this.clientWidth - 80) / 70), 1);
-      const step = TICK_STEPS[every]?.find((size) => size >= least) ?? TICK_STEPS[every]?.at(-1) ?? 1;
-      const unit = { second: 10, minute: 60, hour: 3600, day: 1 }[every];
-      const sinceMidnight = ({ start }) => Date.parse(`1970-01-01${start.slice(10, 19)}Z`) / 1000;
-      const round = [...series.keys()].filter((at) => sinceMidnight(series[at]) % (step * unit) === 0);
-      return round.filter((_, at) => at % Math.ceil(least / step) === 0);
+    /** Ticks fall on round times of the numbers' own clock, as close as their labels allow. */
+    #ticks(plot) {
+      const { series } = this.#line;
+      const gap = Math.max(plot.bbox.width / devicePixelRatio, 1) / Math.max(series.length - 1, 1);
+      for (const ticks of roundTimes(this.#line)) {
+        const closest = Math.min(...ticks.slice(1).map((at, n) => at - ticks[n])) * gap;
+        if (closest < LABEL_GAP) continue;
+        const width = widest(this.#font, this.#names(ticks));
+        // A label is centred on its point, and the last must not run over the edge.
+        const fits = (at) => (series.length - 1 - at) * gap + RIGHT_PADDING >= width / 2 || series.length === 1;
+        if (closest >= width + LABEL_GAP) return ticks.filter(fits);
+      }
     }
 
     #names(ticks) {
       const { series, every } = this.#line;
+      const isMonthly = series.length > 62 && ticks.every((at) => series[at].start.includes("-01T"));
+      const date = series.every(({ start }) => isThisYear(start)) ? "date" : "year";
       return ticks.map((at) => {
         const { start } = series[at];
-        if (every === "day") return time(start, series.length > 366 ? "year" : "date");
-        return time(start, every !== "second" && start.includes("T00:00") ? "date" : "clock");
+        if (every === "day") return time(start, isMonthly ? "month" : date);
+        return time(start, every !== "second" && start.includes("T00:00") ? date : "clock");
       });
     }
 

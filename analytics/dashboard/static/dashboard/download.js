@@ -29,6 +29,9 @@ function save(name, columns, rows) {
 /** Columns that are the rows' own fields. */
 export const fields = (...names) => names.map((name) => [name, (row) => row[name]]);
 
+/** The sheet that has each field of these rows. */
+export const sheetOf = (rows) => ({ columns: fields(...new Set(rows.flatMap(Object.keys))), rows });
+
 const remarks = new Map(); // On a download that is being prepared, has failed or was cut.
 const PREPARING = "Preparing…";
 

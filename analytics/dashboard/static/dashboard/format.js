@@ -19,6 +19,7 @@ export const figure = (value) =>
   value && (Math.abs(value) < 0.0001 || Math.abs(value) >= 1e15)
     ? number(value, { notation: "scientific", maximumSignificantDigits: 3 })
     : number(value, Math.abs(value) < 10_000 ? { maximumSignificantDigits: 4 } : COMPACT);
+export const exactFigure = (value) => number(value, { maximumSignificantDigits: 15 });
 export const percent = (share) => number(share, { style: "percent", maximumFractionDigits: share < 0.1 ? 1 : 0 });
 export const plural = (value, noun) => `${exact(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const ratio = (part, whole) => (whole ? part / whole : null);
@@ -50,11 +51,23 @@ const STYLES = {
   second: { ...CLOCK, second: "2-digit" },
   moment: { weekday: "short", ...DATE, ...CLOCK },
   stamp: { ...DATE, ...CLOCK, second: "2-digit" },
+  month: { month: "short", year: "numeric" },
 };
 
-/** The time on the clock that the ISO text itself gives, whatever the browser's zone. */
-export const time = (iso, style) =>
-  format(Intl.DateTimeFormat, { ...STYLES[style], timeZone: "UTC" }).format(new Date(`${iso.slice(0, 19)}Z`));
+export const isThisYear = (iso) => iso.startsWith(new Date().getFullYear());
+
+/** The time on the clock that the ISO text itself gives, whatever the browser's zone. Another year is named. */
+export function time(iso, style) {
+  const year = STYLES[style].day && !isThisYear(iso) ? { year: "numeric" } : {};
+  const options = { ...STYLES[style], ...year, timeZone: "UTC" };
+  return format(Intl.DateTimeFormat, options).format(new Date(`${iso.slice(0, 19)}Z`));
+}
+
+/** From one time to another, with the day only once if it is the same. */
+export function between(from, to) {
+  const moment = (iso) => `${time(iso, "date")}, ${time(iso, "clock")}`;
+  return `${moment(from)} – ${from.slice(0, 10) === to.slice(0, 10) ? time(to, "clock") : moment(to)}`;
+}
 
 const regions = new Intl.DisplayNames(undefined, { type: "region" });
 

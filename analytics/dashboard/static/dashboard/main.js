@@ -2,11 +2,11 @@
 import { ask, settle } from "./api.js";
 import { draw, h } from "./dom.js";
 import { explore } from "./explore.js";
-import { labels } from "./format.js";
+import { between, labels } from "./format.js";
 import { live } from "./live.js";
 import { answer, chosen, select, tabs } from "./parts.js";
 import { pipeline } from "./pipeline.js";
-import { changed, elsewhere, get, go, here } from "./state.js";
+import { changed, elsewhere, get, go, here, isExactRange } from "./state.js";
 
 const VIEWS = { live, explore, pipeline };
 const NAMES = { live: "Live", explore: "Explore", pipeline: "Pipeline" };
@@ -24,14 +24,25 @@ const PERIODS = [
 
 const darkness = matchMedia("(prefers-color-scheme: dark)");
 const usualTheme = () => (darkness.matches ? "dark" : "light");
-let theme = localStorage.getItem("theme");
+let theme = withStorage((storage) => storage.getItem("theme"));
+
+/** Where the browser blocks site storage, the theme lasts as long as the page. */
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return null;
+  }
+}
 
 function switchTheme() {
   const other = (theme ?? usualTheme()) === "dark" ? "light" : "dark";
   theme = other === usualTheme() ? null : other; // Switching back follows the system again.
-  theme ? localStorage.setItem("theme", theme) : localStorage.removeItem("theme");
+  withStorage((storage) => (theme ? storage.setItem("theme", theme) : storage.removeItem("theme")));
   changed();
 }
+
+const isTime = (text) => /^[\d-]{10}T[\d:]{8}/.test(text) && Date.parse(text.slice(0, 19));
 
 function toolbar(sites, timeZone, middle) {
   const today = new Date().toLocaleDateString("en-CA", { timeZone });
@@ -47,21 +58,32 @@ function toolbar(sites, timeZone, middle) {
       "aria-label": title,
       ".value": get(name),
       // A year that is still being typed is not yet a day.
-      onchange: ({ target }) => target.value > "1900" && go(here({ [name]: target.value, every: "" })),
+      min: "1970-01-01",
+      max: "2099-12-31",
+      onchange: ({ target }) => target.value && target.validity.valid && go(here({ [name]: target.value, every: "" })),
     });
+  const [from, through] = [get("from"), get("through")];
+  const instants = isExactRange() && [from, through].every(isTime) && ["exact", between(from, through)];
+  const period = instants ? "exact" : get("period") || "7d";
   return h(
     "div.toolbar",
     select("site", "Site", [["", "All sites"], ...sites.map((site) => [site, site])]),
     h("div.middle", middle),
-    get("period") === "custom" && h("div.row", { key: "days" }, day("from", "First day"), day("through", "Last day")),
-    select("period", "Period", PERIODS, choose, get("period") || "7d"),
+    period === "custom" && h("div.row", { key: "days" }, day("from", "First day"), day("through", "Last day")),
+    select("period", "Period", instants ? [...PERIODS, instants] : PERIODS, choose, period),
   );
 }
 
 function body(view, config) {
   for (const [name, label] of Object.entries(config.labels)) labels.set(name, label);
   const known = ask("sites", "sites", {}, 5).data ?? { sites: [], aggregates: [], timezone: config.timezone };
-  return VIEWS[view]({ config, known, toolbar: (middle) => toolbar(known.sites, known.timezone, middle) });
+  try {
+    return VIEWS[view]({ config, known, toolbar: (middle) => toolbar(known.sites, known.timezone, middle) });
+  } catch (error) {
+    // Or the last view would stay, and its numbers look current.
+    reportError(error);
+    return answer({ error: `The page failed to draw this view: ${error.message}`, status: 400 });
+  }
 }
 
 function render() {

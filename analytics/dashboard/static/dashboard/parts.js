@@ -1,6 +1,7 @@
 // The pieces that the views are made of.
 import { h } from "./dom.js";
-import { label, words } from "./format.js";
+import { MOST_ROWS } from "./download.js";
+import { exact, label, words } from "./format.js";
 import { get, go, here } from "./state.js";
 
 export const card = (name, controls, ...body) =>
@@ -11,6 +12,15 @@ const marked = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", p
 
 /** Under a table: "Show more" and its download. */
 export const foot = (...parts) => h("footer.foot", { key: "foot" }, parts);
+
+/** How many rows the URL's `name` asks for, and the link that asks for more. A page holds at most `most`. */
+export function growing(usual, { name = "rows", most = 1000, text = "Show more" } = {}) {
+  const limit = Math.min(Math.max(Math.trunc(get(name)) || 0, usual), most);
+  const link = h("a.more", { key: "more", href: here({ [name]: Math.min(limit * 4, most) }) }, text);
+  const end = h("span", `The page stops at ${exact(most)}.`, most < MOST_ROWS && " The download has more.");
+  const fewer = limit > usual && h("a.more", { key: "fewer", href: here({ [name]: "" }) }, "Show fewer");
+  return { limit, fewer, more: (isCut) => isCut && (limit < most ? link : end) };
+}
 
 export const quiet = (...text) => h("p.quiet", text);
 export const notes = (list) =>

@@ -2,9 +2,11 @@
 import { ask } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
+import { download, MOST_ROWS, sheetOf } from "./download.js";
 import { count, duration, exact, plural, time } from "./format.js";
-import { answer, card, form, quiet, select, table, tile } from "./parts.js";
-import { get, query } from "./state.js";
+import { answer, card, foot, form, growing, quiet, select, table, tile } from "./parts.js";
+import { roundedCount } from "./rounded.js";
+import { changed, get, query } from "./state.js";
 import { violations } from "./violations.js";
 
 export function pipeline({ config }) {
@@ -25,30 +27,53 @@ export function pipeline({ config }) {
     }),
     h("button", "Find"),
   );
-  const newest = source("events", { search: get("search"), simulated: get("simulated"), limit: 12 }, 1);
+  const [eventRows, letterRows] = [growing(12, { name: "event_rows" }), growing(20, { name: "letter_rows" })];
+  const sought = { search: get("search") };
+  const newest = source("events", { ...sought, simulated: get("simulated"), limit: eventRows.limit }, 1);
+  const dead = source("dead-letters", { ...sought, limit: letterRows.limit }, 5);
   return [
     h(
       "div.grid",
-      card("Throughput", null, answer(source("throughput", {}, 5), throughput)),
-      card("Consumer groups", null, answer(source("groups", {}, 5), groups)),
+      panel("Throughput", null, source("throughput", {}, 5), throughput),
+      panel("Consumer groups", null, source("groups", {}, 5), groups),
     ),
-    config.has_plan && card("Tracking plan", null, answer(source("violations", {}, 5), violations)),
-    card("Newest events", search, answer(newest, events)),
-    card("Refused requests", null, answer(source("refusals", {}, 2), refusals)),
-    card("Dead letters", null, answer(source("dead-letters", {}, 5), letters)),
+    config.has_plan && panel("Tracking plan", null, source("violations", {}, 5), violations),
+    panel("Newest events", search, newest, (data, held) => events(data, held, eventRows, dead.data?.letters.length)),
+    panel("Dead letters", null, dead, (data, held) => letters(data, held, letterRows)),
+    panel("Refused requests", null, source("refusals", {}, 2), refusals),
   ];
 }
 
-function throughput({ topic, partitions, held, series }) {
+const shown = new Map();
+
+/** While one of its rows is open, a card keeps the answer that it has, or new rows would push that one out. */
+function panel(name, controls, source, show) {
+  const last = shown.get(name);
+  const isOpen = document.querySelector(`section[aria-label="${name}"] details[open]`);
+  const isHeld = Boolean(isOpen) && last?.search === source.search && !last.stale;
+  const held = isHeld ? last : { ...source, working: null };
+  shown.set(name, held);
+  const remark = isHeld && h("p.key.held", { key: "held" }, "Paused while a row is open");
+  return card(
+    name,
+    [remark, controls],
+    answer(isHeld ? held : source, (data) => show(data, held)),
+  );
+}
+
+function throughput({ topic, partitions, held, series }, source) {
   const lastMinute = series.slice(-6).reduce((sum, row) => sum + row.per_second, 0) / 6;
   return [
     h(
       "div.tiles",
-      tile({ name: "Events a second", text: count(lastMinute), title: "In the last minute" }),
-      tile({ name: "Held in Kafka", text: count(held) }),
+      tile({ name: "Events a second", text: roundedCount(lastMinute), title: "In the last minute" }),
+      tile({ name: "Held in Kafka", text: roundedCount(held) }),
     ),
-    chart({ name: "Events a second", every: "second", series, value: (row) => row.per_second, show: count }),
-    h("p.key", `${topic}, ${plural(partitions, "partition")}`),
+    chart({ name: "Events a second", every: "second", series, value: (row) => row.per_second, show: count, exact }),
+    foot(
+      h("p.key", `${topic}, ${plural(partitions, "partition")}`),
+      download("throughput", source, (data) => sheetOf(data.series)),
+    ),
   ];
 }
 
@@ -60,7 +85,7 @@ function standing({ paused, replaying, members, lag_seconds }) {
   return lag_seconds > 120 ? ["warn", "Behind"] : ["good", "Running"];
 }
 
-function groups({ groups }) {
+function groups({ groups }, source) {
   if (!groups.length) return quiet("No consumer has run yet. ", h("code", "clickstream up"), " starts ours.");
   const row = (group) => {
     const [kind, text] = standing(group);
@@ -75,43 +100,47 @@ function groups({ groups }) {
   };
   return [
     table(["Group", "Workers", "Lag", "Oldest"], groups.map(row)),
-    h(
-      "p.key",
-      "Lag is the events that a group has yet to commit. Live shows an event once metrics has it, and Explore once the archive has.",
+    foot(
+      h(
+        "p.key",
+        "Lag is the events that a group has yet to commit. Live shows an event once metrics has it, and Explore once the archive has.",
+      ),
+      download("groups", source, (data) => sheetOf(data.groups)),
     ),
   ];
 }
 
-const entry = (key, cells, ...more) => h("details.entry", { key }, h("summary", cells), h("div", more));
+const entry = (key, cells, ...more) =>
+  h("details.entry", { key, ontoggle: changed }, h("summary", cells), h("div", more));
 
-function events({ events, searched }) {
-  if (!events.length)
-    return quiet(searched ? `No match in the newest ${plural(searched, "event")}.` : "Kafka holds no events.");
-  return events.map(({ partition, offset, sent, event, error }) =>
-    entry(
+function events({ events, searched, truncated }, source, { more, fewer }, letters) {
+  if (!events.length && !searched) return quiet("Kafka holds no events.");
+  const below = get("search") && letters > 0 && ` It matches ${plural(letters, "dead letter")}, below.`;
+  if (!events.length) return quiet(`No match in the newest ${plural(searched, "event")}.`, below);
+  const row = ({ partition, offset, sent, event, error, copy_of: original }) => {
+    const journey = query({ view: "explore", tool: "journey", site: event.site, user: event.userId, period: "all" });
+    return entry(
       `${partition} ${offset}`,
       [
         h("time", time(sent, "stamp")),
         h(error ? "b.bad" : "b", event.eventType ?? "unreadable"),
-        h("span", error ?? event.url),
+        h("span", original != null && h("mark", "Resent copy"), error ?? event.url),
         h("span.muted", event.userId),
       ],
       h(
         "p.key",
         `Partition ${partition}, offset ${offset}. `,
-        !error &&
-          h(
-            "a",
-            { href: query({ view: "explore", tool: "journey", user: event.userId, period: "all" }) },
-            "This user's journey",
-          ),
+        original != null && `It repeats offset ${original}, and counts only as a duplicate. `,
+        !error && h("a", { href: journey }, "This user's journey"),
       ),
       h("pre", error ?? JSON.stringify(event, null, 2)),
-    ),
-  );
+    );
+  };
+  const sheet = (data) => sheetOf(data.events.map(({ event, ...record }) => ({ ...record, ...event })));
+  return [events.map(row), foot(more(truncated), fewer, download("events", source, sheet, { limit: MOST_ROWS }))];
 }
 
-function refusals({ refusals }) {
+function refusals({ refusals }, source) {
   if (!refusals.length)
     return quiet("None in the last day. A wrong key, a wrong origin or broken JSON is listed here.");
   return [
@@ -127,13 +156,17 @@ function refusals({ refusals }) {
         h("p.key", `${code}: ${last} `, remedy),
       ),
     ),
-    h("p.key", "What the collector turned away in the last day, with the latest request for each reason."),
+    foot(
+      h("p.key", "What the collector turned away in the last day, with the latest request for each reason."),
+      download("refusals", source, (data) => sheetOf(data.refusals)),
+    ),
   ];
 }
 
-function letters({ letters, held }) {
-  if (!letters.length && held)
-    return quiet("None of the newest is open. ", h("code", "clickstream dlq list"), " shows all.");
+function letters({ letters, held, searched, truncated }, source, { more, fewer }) {
+  const all = [h("code", "clickstream dlq list"), " shows all"];
+  if (!letters.length && searched) return quiet(`No match in the newest ${plural(searched, "open letter")}. `, all, ".");
+  if (!letters.length && held) return quiet("None of the newest is open. ", all, ".");
   if (!letters.length) return quiet("None. An event that cannot be read, or that a handler fails on, is listed here.");
   return [
     letters.map((letter) =>
@@ -149,13 +182,11 @@ function letters({ letters, held }) {
         h("pre", letter.value),
       ),
     ),
-    h(
-      "p.key",
-      "These are the newest open ones. ",
-      h("code", "clickstream dlq list"),
-      " shows all, and ",
-      h("code", "dlq redrive"),
-      " tries them again.",
+    h("p.key", "These are the newest open ones. ", all, ", and ", h("code", "dlq redrive"), " tries them again."),
+    foot(
+      more(truncated),
+      fewer,
+      download("dead letters", source, (data) => sheetOf(data.letters), { limit: MOST_ROWS }),
     ),
   ];
 }

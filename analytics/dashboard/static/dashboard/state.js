@@ -26,12 +26,18 @@ export function go(address) {
   changed();
 }
 
+/** Whether the range is between two instants, as some links give it, and not of whole days. */
+export const isExactRange = () => get("period") === "custom" && get("through").includes("T");
+
 /** The site and the range, as the API takes them. People name a last day, and the API the day after. */
 export function scope() {
   const site = get("site");
   if (get("period") !== "custom") return { site, period: get("period") };
-  const after = new Date(Date.parse(get("through")) + 86_400_000).toJSON();
-  return { site, from: get("from"), to: after?.slice(0, 10) ?? get("through") };
+  if (isExactRange()) return { site, from: get("from"), to: get("through") };
+  // The two days are chosen one at a time, so either can be the earlier.
+  const [first, last = first] = [get("from"), get("through")].filter(Boolean).sort();
+  const after = new Date(Date.parse(last) + 86_400_000).toJSON();
+  return { site, from: first, to: after?.slice(0, 10) ?? last };
 }
 
 addEventListener("popstate", changed);

@@ -1,11 +1,10 @@
 // The Pipeline view's card for the tracking plan: "which release sends wrong events?"
 import { h } from "./dom.js";
-import { exact, plural, time } from "./format.js";
-import { quiet, table } from "./parts.js";
+import { download, MOST_ROWS, sheetOf } from "./download.js";
+import { exact, time } from "./format.js";
+import { foot, growing, quiet, table } from "./parts.js";
 
-const SHOWN = 8;
-
-export function violations({ violations, mode }) {
+export function violations({ violations, mode }, source) {
   if (!violations.length) return quiet("No violation is recorded for the last day.");
   const hasBlocked = mode === "block" || violations.some((row) => row.blocked);
   const text = (value) => h("td", { title: value }, value ?? "–");
@@ -22,14 +21,19 @@ export function violations({ violations, mode }) {
       [first_hour, last_hour].map((hour) => h("td.muted", time(hour, "moment"))),
     );
   const head = ["Event type", "Problem", "Source", "Version", "Events", hasBlocked && "Blocked", "First", "Last"];
-  const more = violations.length - SHOWN;
+  const { limit, more, fewer } = growing(8, { name: "violation_rows" });
   return [
-    h("div.violations", table(head.filter(Boolean), violations.slice(0, SHOWN).map(line))),
+    h("div.violations", table(head.filter(Boolean), violations.slice(0, limit).map(line))),
     h(
       "p.key",
       "Violations of the last day, with the hours that they were seen in. ",
       h("code", "clickstream plan report"),
-      more > 0 ? ` shows ${plural(more, "more row")}, and other days.` : " shows other days.",
+      " shows other days.",
+    ),
+    foot(
+      more(violations.length > limit),
+      fewer,
+      download("violations", source, (data) => sheetOf(data.violations), { limit: MOST_ROWS }),
     ),
   ];
 }
