@@ -4,9 +4,10 @@ import logging
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from ...common.errors import ClickstreamError
 from ...common.process import collect_garbage_seldom, log_to_stderr
@@ -31,7 +32,30 @@ from . import (
 )
 from .options import Globals
 
+JOBS = {
+    "Start here": "up try import stats tail",
+    "Ask questions": "dashboard explore funnel paths retention people journey sql export tables",
+    "Send events": "collect bridge relay simulate spool plan schemas",
+    "Run and watch consumers": "work groups dlq",
+    "Go back and count again": "offsets replay verify",
+    "Set up": "init config kafka topics migrate",
+    "Check and repair": "doctor recover",
+    "Remove data": "erase redact prune",
+}
+"""The headings of `--help`, each with its commands, in the order shown."""
+
+
+class _ByJob(TyperGroup):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        jobs = {name: job for job, names in JOBS.items() for name in names.split() if name in self.commands}
+        self.commands = {name: self.commands[name] for name in [*jobs, *self.commands]}
+        for name, job in jobs.items():
+            vars(self.commands[name])["rich_help_panel"] = job
+
+
 app = typer.Typer(
+    cls=_ByJob,
     help="A clickstream pipeline on Apache Kafka. Begin with `clickstream up --demo` or `clickstream try FILE`.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,

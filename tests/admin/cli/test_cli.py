@@ -1,10 +1,12 @@
 import json
+import re
 import socket
 import subprocess
 import sys
 
 import pytest
 
+from clickstream.admin.cli import JOBS
 from clickstream.producers import ClickProducer
 from clickstream.schemas import ClickEvent
 from support.pipeline import cli, send_raw
@@ -73,3 +75,10 @@ def test_ctrl_c_is_quiet_whenever_it_comes_and_whatever_a_library_makes_of_it(mo
         main()"""
     done = subprocess.run([sys.executable, "-c", program, "import", "clicks.csv"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (130, "")
+
+
+def test_help_lists_every_command_under_its_job_and_begins_with_the_first_steps(offline):
+    shown = re.sub(r"\x1b\[[\d;]*m", "", cli(offline, "--help").stdout)
+    panels = re.findall(r"╭─ (.+?) ─(.*?)╰", shown, re.DOTALL)
+    assert [title for title, _ in panels] == ["Options", *JOBS]  # A command with no job would add "Commands".
+    assert re.findall(r"^│ (\w+)", panels[1][1], re.MULTILINE) == ["up", "try", "import", "stats", "tail"]
