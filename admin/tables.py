@@ -12,6 +12,6 @@ from ..consumers.tables.status import list_tables
 def build_tables(
     settings: Settings, *, stop: threading.Event | None = None, progress: Progress = no_progress
 ) -> list[dict[str, Any]]:
-    """Takes in all that the archive holds now, and returns what `list_tables` then gives. It needs no Kafka."""
+    """Bring the clean tables up to date with the archive, and return `list_tables`. It needs no Kafka."""
     build(settings, stop or threading.Event(), progress)
     return list_tables(settings)

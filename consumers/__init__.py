@@ -1,4 +1,4 @@
-"""The worker loop, the projections that it feeds, and the `App` that holds your own."""
+"""Reading events from Kafka. An `App` holds your own aggregates, handlers and cron jobs."""
 
 from .app.app import App
 from .app.context import Context

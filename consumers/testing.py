@@ -49,6 +49,8 @@ _MOST_ROUNDS = 10_000
 
 
 class DeadLetter(NamedTuple):
+    """An event that a handler or an aggregate gave up on, as `TestKit.dead_letters` lists it."""
+
     consumer: str
     event: ClickEvent
     error: str
@@ -56,14 +58,19 @@ class DeadLetter(NamedTuple):
 
 
 class TestKit:
-    """The clock starts at `now`, or else at the first event's time. Events that are emitted come round again."""
+    """Runs an app's consumers over a list of events, with a fake clock and no Kafka. Use it in a `with` block.
+
+    The clock starts at `now`, or else at the first event's time. An event that a handler emits to the pipeline's topic
+    is given to the app too.
+    """
 
     __test__ = False
 
     def __init__(self, app: App, settings: Settings | None = None, now: datetime | None = None) -> None:
         self.emitted: list[Any] = []
-        """Each is a `ClickEvent`, or a dict as its reader would get it."""
+        """What handlers have emitted. Each is a `ClickEvent`, or a dict as its reader would get it."""
         self.dead_letters: list[DeadLetter] = []
+        """The events that were given up on."""
         self.waiting: dict[str, str] = {}
         """Why each aggregate that has raised `TryAgainLater` waits. `run` and `advance` try it again."""
         self._backlogs: dict[AggregateProjection, pl.DataFrame] = {}
@@ -92,6 +99,7 @@ class TestKit:
 
     @property
     def now(self) -> datetime:
+        """The time on the fake clock."""
         return from_ms(self._clock())
 
     def run(self, events: Iterable[ClickEvent]) -> Self:
@@ -112,13 +120,13 @@ class TestKit:
         return self
 
     def state(self, handler: str, user_id: str | int | UUID) -> Any:
-        """That of a user or, if the handler has `key=`, of a key."""
+        """A handler's `ctx.state` for a user or, if the handler has `key=`, for a key."""
         key = key_text(user_id) or ""
         with self._store.snapshot() as connection:
             return json.loads(read_states(connection, self._generation(connection, handler), [key]).get(key, "{}"))
 
     def sums(self, aggregate: str) -> dict[str, float]:
-        """Each value's sum, over all time."""
+        """An aggregate's sum for each value, over all time."""
         return dict(sorted((row["value"], row["sum"]) for row in self.rows(aggregate)))
 
     def rows(self, aggregate: str, every: Grain | None = None) -> list[dict[str, Any]]:
@@ -134,6 +142,7 @@ class TestKit:
             return rows.in_each(every, sys.maxsize) if every else rows.in_all(["day"], sys.maxsize)
 
     def close(self) -> None:
+        """Delete the temporary store. Leaving the `with` block does this."""
         self._store.close()
         self._folder.cleanup()
 

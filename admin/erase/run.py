@@ -40,8 +40,9 @@ def erase_users(
     stop: threading.Event | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
-    """The document that `clickstream erase --json` prints. With `execute` it names nobody.
+    """Report what is held of these people and, with `execute`, remove it for good.
 
+    Returns what `clickstream erase --json` prints, which after `execute` names nobody.
     Whatever an earlier erasure has left undone is done too, also if no users are given.
     """
     given, stop = checked_ids([users] if isinstance(users, str) else users), stop or threading.Event()
@@ -81,7 +82,7 @@ def erase_users(
 
 
 def list_erasures(settings: Settings) -> list[dict[str, Any]]:
-    """The record of what was done and when, oldest first. `pending` has the groups that still count the erased."""
+    """The erasures that were made, oldest first. `pending` has the groups that still count the erased."""
     with Store(settings) as store, store.snapshot() as connection:
         pending = read_pending(settings, connection)
     return [

@@ -27,7 +27,10 @@ def create_topics(settings: Settings) -> None:
 
 
 def apply_topics(settings: Settings, confirm: Confirm = lambda changes: False) -> list[Change]:
-    """Make the cluster match the settings, or change nothing. Returns once every partition takes writes."""
+    """Make the cluster match the settings, or change nothing. Returns once every partition takes writes.
+
+    Changes that would break something, such as a shorter retention, are given to `confirm` and need it to return True.
+    """
     changes = plan_topics(settings)
     if not any(change.refused for change in changes):
         _require(confirm, [change for change in changes if change.breaks])

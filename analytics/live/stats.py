@@ -42,8 +42,10 @@ def stats(
     check_lag: bool = True,
     store: Store | None = None,
 ) -> dict[str, Any]:
-    """The document that `clickstream stats --json` prints. `start` is inclusive and `end` exclusive.
+    """The live numbers, as `clickstream stats --json` prints them.
 
+    The result has `totals`, with `series` for `every` and `breakdown` for `by`. Read its `notes` before its numbers.
+    `lag` is the number of records not yet counted. Without `check_lag` it is None, and Kafka is not asked.
     A caller that asks often passes a `store` that it keeps open.
     """
     with nullcontext(store) if store else Store(settings) as store, store.snapshot() as connection:

@@ -33,7 +33,10 @@ def violations(
     limit: Annotated[int, Asked("The most rows.")] = 1000,
     store: Store | None = None,
 ) -> dict[str, Any]:
-    """`violations` is what `clickstream plan report --json` prints, with the most events first."""
+    """The ways in which events have violated the tracking plan.
+
+    The result's `violations` has the rows that `clickstream plan report --json` prints, with the most events first.
+    """
     with nullcontext(store) if store else Store(settings) as store, store.snapshot() as connection:
         generation = current_generation(connection, settings.group("metrics"))
         zone = (Definition.stored(generation) if generation else Definition.of(settings)).zone

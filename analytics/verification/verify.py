@@ -76,10 +76,10 @@ def verify(
     limit: int = 50,
     app: App | str | None = None,
 ) -> dict[str, Any]:
-    """The document that `clickstream verify --json` prints. It raises where it cannot compare.
+    """Compare the live numbers with SQL over the archive. Returns what `clickstream verify --json` prints.
 
-    The archive is waited for while it moves towards the live numbers, and for `wait` while it does not.
-    The aggregates of `app` are compared too.
+    It waits for an archive that is catching up, and gives up on one that has not moved for `wait`.
+    It raises where it cannot compare. The aggregates of `app` are compared too.
     """
     aggregates = aggregates_of(app)
     with Store(settings) as store:

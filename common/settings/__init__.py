@@ -85,21 +85,24 @@ class Settings(Section):
 
     @property
     def zone(self) -> ZoneInfo:
+        """`timezone`, as a `ZoneInfo`."""
         return ZoneInfo(self.timezone)
 
     @property
     def dead_letter_topic(self) -> str:
+        """The name of the topic for records that could not be read or handled."""
         return self.topic.dead_letters or f"{self.topic.name}.dlq"
 
     def group(self, name: str) -> str:
+        """The full name of one of this pipeline's consumer groups: `metrics` gives `website-clicks.metrics`."""
         return f"{self.group_prefix or self.topic.name}.{name}"
 
     def owns(self, group: str) -> bool:
-        """Whether `group` could give this name. Another pipeline's prefix may begin with ours: clicks.eu.metrics."""
+        """Whether a consumer group has this pipeline's prefix. The prefix `clicks` does not own `clicks.eu.metrics`."""
         return group == self.group(group.rpartition(".")[2])
 
     def replace(self, **changes: Any) -> "Settings":
-        """A copy with some values changed. Sections are given as dicts, and merged."""
+        """A copy with some values changed. A section is given as a dict and merged: `topic={"partitions": 6}`."""
         return _validated(merged(self.model_dump(exclude_unset=True), changes))
 
 

@@ -32,9 +32,10 @@ class App:
         users: bool = False,
         percentiles: Collection[float] = (),
     ) -> Callable[[Function], Function]:
-        """Sum the (value, number) pairs that the function yields for each event, exactly once.
+        """Decorate a function that yields (value, number) pairs for an event. Each value's numbers are summed once.
 
-        With `frame`, it takes a Polars frame of events and returns one with `row`, `value` and `number`.
+        `patterns` choose event types, as in `"cart.*"`.
+        With `frame`, the function takes a Polars frame of events and returns one with `row`, `value` and `number`.
         `every` is its smallest bucket. `users` counts distinct users, and `percentiles` are from 0 to 100.
         """
         options = {"frame": frame, "every": every, "users": users, "percentiles": percentiles}
@@ -59,9 +60,10 @@ class App:
         user_backlog: int = 1000,
         backlog: int = 10_000,
     ) -> Callable[[Function], Function]:
-        """Call the function, plain or async, with each event and a `Context`: one user's in order, with retries.
+        """Decorate a function of `(event, ctx)`, plain or async, to be called for each event, with retries.
 
-        With `key`, order, state and timers go by what that gives for each event, and not by the user.
+        `patterns` choose event types, as in `"cart.*"`. One user's events are handled one at a time, in order.
+        `key` is a function of the event. With it, order, state and timers are per key instead of per user.
         """
         options = {each: value for each, value in locals().items() if each in Handler.model_fields and each != "name"}
         if key is not None:
@@ -81,7 +83,10 @@ class App:
         attempts: int = 5,
         timeout: Span = "5m",
     ) -> Callable[[Function], Function]:
-        """Call the function with a `Context`, on one worker: by a cron expression in `timezone`, or `every` so long."""
+        """Decorate a function of `(ctx)`, to be called on a schedule by one worker.
+
+        Give a cron expression, which is read in the setting `timezone`, or an interval such as `every="10m"`.
+        """
         if callable(schedule) or (schedule is None) == (every is None):
             raise ClickstreamError('Give cron either an expression, as in ("0 3 * * *"), or every="10m".')
         options = {"schedule": schedule, "every": every, "attempts": attempts, "timeout": timeout}

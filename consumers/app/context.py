@@ -58,7 +58,10 @@ class Effects:
 
 
 class Context:
-    """One attempt at one event."""
+    """A handler's second argument, `ctx`, for one attempt at one event.
+
+    Changes to `state`, emitted events and timers commit with the event. They are discarded if the attempt fails.
+    """
 
     __slots__ = ("_deadline", "_effects", "_names", "_now", "_state", "_work")
 
@@ -70,7 +73,7 @@ class Context:
 
     @property
     def key(self) -> str:
-        """What order, state and timers go by: the text of the handler's `key=`, or else the user's id."""
+        """The user's id, or what the handler's `key=` returned, as text. Order, state and timers are per key."""
         return self._work.lane_key
 
     @property
@@ -92,7 +95,7 @@ class Context:
 
     @property
     def attempt(self) -> int:
-        """From 1."""
+        """The number of this attempt, from 1."""
         return self._work.attempts + (not self._work.is_given_up)
 
     @property

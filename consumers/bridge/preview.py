@@ -21,7 +21,10 @@ _OTHERWISE = {"eventId": "(the record's position)", "timestamp": "(the record's 
 
 
 def preview_bridge(settings: Settings, topic: str, **options: Any) -> dict[str, Any]:
-    """It sends and stores nothing. `problem` says why the bridge would not start. `options` are `work_bridge`'s."""
+    """Report the events that a bridge would make of a topic's newest records. It sends and stores nothing.
+
+    The result's `problem` says why the bridge would not start, if so. `options` are those of `work_bridge`.
+    """
     settings, bridge = with_bridge(settings, topic, options)
     source = Source.named(settings, topic).settings(settings)
     refuse_own_topics(settings, source)

@@ -16,8 +16,9 @@ class DeliveryError(ClickstreamError):
     """Kafka did not acknowledge an event. Sending the same event again is safe: it counts once."""
 
     is_passing = False
-    """Whether it may well work with nothing mended."""
+    """Whether the fault is temporary, so that sending again may work."""
     is_too_large = False
+    """Whether the event was refused for its size."""
 
 
 class DeliveryTimeout(DeliveryError, TimeoutError):

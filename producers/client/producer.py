@@ -65,7 +65,7 @@ class ClickProducer:
     def send(self, event: ClickEvent, *, block: bool = False, timeout: float | None = None) -> Receipt:
         """Queue an event and return at once. With `block`, wait up to `timeout` for room in a full queue.
 
-        Whatever it raises is a `DeliveryError`.
+        `timeout` is in seconds. Every error that it raises is a `DeliveryError`.
         """
         record = self._record(event)
         if transaction := Transaction.current(self):
@@ -80,7 +80,10 @@ class ClickProducer:
         return Transaction(self, lambda records: self._connect().commit(records, self._deadline(timeout)))
 
     def flush(self, timeout: float | None = None) -> None:
-        """Wait for every event sent so far, and raise if any since the last flush was not stored."""
+        """Wait for every event sent so far, and raise `DeliveryError` if any since the last flush was not stored.
+
+        `timeout` is in seconds, and defaults to `shutdown_timeout`.
+        """
         if here := self._connections.get(os.getpid()):
             here.failures.raise_new(here.wait(self._deadline(timeout)))
 

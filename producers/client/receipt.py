@@ -21,7 +21,10 @@ Outcome = Stored | DeliveryError
 
 
 class Receipt:
-    """Wait for it with `result()` or `await`, or ignore it: the producer reports failures either way."""
+    """What `ClickProducer.send` returns: Kafka's answer for one event, once that has come.
+
+    Wait for it with `result()` or `await`, or ignore it: the producer reports failures either way.
+    """
 
     _outcome: Outcome | None = None
     _is_held: Callable[[], bool] | None = None
@@ -35,6 +38,7 @@ class Receipt:
             self._future = future
 
     def done(self) -> bool:
+        """Whether the event has been stored or has failed, so that `result` returns at once."""
         return self._outcome is not None or (self._future is not None and self._future.done())
 
     def result(self, timeout: float | None = None) -> Stored:

@@ -78,7 +78,7 @@ def create_tables(connection: sa.Connection) -> None:
 
 
 def waiting(connection: sa.Connection) -> int:
-    """How many records Kafka has yet to acknowledge."""
+    """The number of records in the outbox, which Kafka has yet to acknowledge."""
     with naming_missing_tables():
         return connection.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
 

@@ -29,11 +29,12 @@ JSON_RULES = Rules(required=("timestamp",), privacy=Privacy())
 
 
 class UnreadableRecord(ClickstreamError):
-    """A record that is no event. `reason` is one of a closed set; the message has the detail."""
+    """A Kafka record that cannot be decoded as an event. The message has the detail."""
 
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(detail[:500])
         self.reason: Reason = reason
+        """The kind of fault, such as `bad_json`, `unknown_schema` or `invalid_event`."""
 
 
 def to_record(event: ClickEvent) -> Fields:
@@ -49,7 +50,7 @@ def to_record(event: ClickEvent) -> Fields:
 
 
 def encode(event: ClickEvent) -> bytes:
-    """Avro with the single-object header."""
+    """The event as a Kafka record's value: Avro, with the single-object header that names its schema."""
     return encode_record(to_record(event))
 
 
@@ -61,7 +62,11 @@ def decode(
     received_at: int | None = None,
     registry: Registry | None = None,
 ) -> ClickEvent:
-    """Read Avro or plain JSON. The key, `event_id` and `received_at` (in ms) fill in what it leaves out."""
+    """Read an event from a record's value, in Avro or plain JSON, or raise `UnreadableRecord`.
+
+    Where the value has no user, the record's `key` is the user. `event_id` and `received_at` (in milliseconds since
+    1970) are likewise used only where the value has none.
+    """
     if value is None:
         raise UnreadableRecord("tombstone", "the record has no value")
     if not value:

@@ -58,7 +58,10 @@ def _headers_of_each(messages: Sequence[Message]) -> list[Headers | None]:
 
 
 def decode_message(message: Message, epoch: int = 0, registry: Registry | None = None) -> ClickEvent:
-    """The event in a Kafka message. One without an id gets it from the record's first position."""
+    """Read the event in a confluent-kafka message, or raise `UnreadableRecord`.
+
+    An event without an id gets `EPOCH-PARTITION-OFFSET`, from where its record was first written.
+    """
     headers = dict(headers_of(message))
     position = _matching(rb"\d{1,19}-\d{1,19}-\d{1,19}", headers.get(FIRST_POSITION))
     timestamp = _matching(rb"-1|\d{1,14}", headers.get(FIRST_TIMESTAMP))  # Kafka's -1 means no timestamp.
