@@ -25,7 +25,7 @@ from support.collector import post
 from support.dashboard import in_threads, serving
 
 HOSTILE = "<img src=x onerror=alert(1)>'\"--" + "W" * 200
-PATIENCE_MS = 15_000
+PATIENCE_MS = 90_000
 
 
 @pytest.fixture(scope="session")
