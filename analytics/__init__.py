@@ -11,12 +11,25 @@ if TYPE_CHECKING:
     from .queries.export import export
     from .queries.funnel import funnel
     from .queries.journey import journey
+    from .queries.paths import paths
     from .queries.people import people
     from .queries.retention import retention
     from .queries.sql import sql
     from .verification.verify import verify
 
-__all__ = ["explore", "export", "funnel", "journey", "people", "retention", "sql", "stats", "verify", "violations"]
+__all__ = [
+    "explore",
+    "export",
+    "funnel",
+    "journey",
+    "paths",
+    "people",
+    "retention",
+    "sql",
+    "stats",
+    "verify",
+    "violations",
+]
 
 
 def __getattr__(name: str) -> Any:

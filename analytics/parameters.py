@@ -25,7 +25,8 @@ class Asked:
     unset: str | None = None
     """What None means, for the help."""
     most: int | None = None
-    """A number is then from 1 to this."""
+    """A number is then from `least` to this."""
+    least: int = 1
     noun: str = "choice"
     key: str | None = None
     """Its name in a route, if that is another."""
@@ -82,11 +83,11 @@ def declared(function: Callable[P, T]) -> Callable[P, T]:
     @wraps(function)
     def checked(*arguments: P.args, **given: P.kwargs) -> T:
         for parameter in (parameter for parameter in parameters if parameter.name in given):
-            value, most = given[parameter.name], parameter.asked.most
+            value, least, most = given[parameter.name], parameter.asked.least, parameter.asked.most
             if parameter.choices:
                 check_choice(value, parameter.asked.noun, parameter.choices)
-            if most and isinstance(value, int) and not 1 <= value <= most:
-                raise WrongChoice(f"{parameter.name} must be from 1 to {most:,}, not {value:,}.")
+            if most and isinstance(value, int) and not least <= value <= most:
+                raise WrongChoice(f"{parameter.name} must be from {least} to {most:,}, not {value:,}.")
         return function(*arguments, **given)
 
     return checked

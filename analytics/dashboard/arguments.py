@@ -27,7 +27,7 @@ def arguments_for(function: Callable[..., Any], query: QueryParams, **settled: A
         if kind == Sequence[str]:
             settled[name] = query.getlist(key)
         elif kind is int:
-            settled[name] = limit(query, default, key, asked.most or _MOST) if query.get(key) else default
+            settled[name] = limit(query, default, key, asked.most or _MOST, asked.least) if query.get(key) else default
         elif kind is bool:
             settled[name] = choice(query, key, ("true", "false"), "false") == "true"
         elif parameter.choices:
@@ -56,8 +56,8 @@ def parsed(query: QueryParams, name: str, parse: Callable[[str], T]) -> T | None
         raise WrongChoice(f"{name}: {error}.") from None
 
 
-def limit(query: QueryParams, default: int, name: str = "limit", most: int = _MOST) -> int:
+def limit(query: QueryParams, default: int, name: str = "limit", most: int = _MOST, least: int = 1) -> int:
     given = query.get(name) or str(default)
-    if not (given.isdecimal() and len(given) < 10 and 1 <= int(given) <= most):
-        raise WrongChoice(f"{name} cannot be {given!r}. Choose from 1 to {most:,}.")
+    if not (given.isdecimal() and len(given) < 10 and least <= int(given) <= most):
+        raise WrongChoice(f"{name} cannot be {given!r}. Choose from {least} to {most:,}.")
     return int(given)

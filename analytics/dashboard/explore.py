@@ -13,6 +13,7 @@ from ...common.times import Grain, now_ms, to_ms
 from ..queries.explore import explore
 from ..queries.funnel import funnel
 from ..queries.journey import journey
+from ..queries.paths import paths
 from ..queries.people import people
 from ..queries.retention import retention
 from ..queries.values import values
@@ -27,7 +28,7 @@ class Explore:
     def questions(self) -> dict[str, Callable[[QueryParams, Progress], Any]]:
         """By their paths under /api/."""
         return {"users": self._users} | {
-            each.__name__: partial(self._ask, each) for each in (funnel, retention, journey, people, values)
+            each.__name__: partial(self._ask, each) for each in (funnel, retention, journey, paths, people, values)
         }
 
     def _users(self, query: QueryParams, progress: Progress) -> dict[str, Any]:

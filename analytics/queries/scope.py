@@ -64,7 +64,7 @@ class Scope:
         return self._clean.sessions(self.span.start, self.span.end)
 
     def during(self, span: Range) -> Self:
-        """For a part of the range or, in a scope that has `people`, for any other."""
+        """For a part of the range, for what its sessions cover or, in a scope that has `people`, for any other."""
         return replace(self, span=span)
 
     @cached_property
