@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterable
 
+ESCAPED_START = "^[=+\\-@'\\s\uff1d\uff0b\uff0d\uff20]"
+"""In CSV, text that starts like a formula, in either width, gets a `'` before it. So does a `'`, to be reversible."""
+
 _BROKEN = re.compile("[\x00\ud800-\udfff]")
 
 

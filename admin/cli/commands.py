@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from datetime import datetime, timedelta
+from functools import partial
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from ...common.process import stop_on_signals
 from ...common.times import format_duration
 from .options import duration_option, time_option
 from .output import Show
+from .sheets import Chooser
 
 Function = Callable[..., None]
 
@@ -22,12 +24,17 @@ _PROVIDED = ("settings", "chosen", "stop", "show")
 
 
 def command(
-    app: typer.Typer, options_of: Function = lambda: None, query: str | None = None, without: Collection[str] = ()
+    app: typer.Typer,
+    options_of: Function = lambda: None,
+    query: str | None = None,
+    without: Collection[str] = (),
+    csv: Chooser | None = None,
 ) -> Callable[[Function], None]:
     """A function may take `settings`, the global options as `chosen`, a `stop` that signals set, and `show`.
 
-    That last gives the command `--json`. A `**` parameter gets the options of `options_of` and of a `query`, where
-    they have a value. A query is loaded only when its command is run, as that takes a second.
+    That last gives the command `--json`, and `--csv` too if `csv` chooses its table. A `**` parameter gets the
+    options of `options_of` and of a `query`, where they have a value. A query is loaded only when its command is run,
+    as that takes a second.
     """
 
     def register(function: Function) -> None:
@@ -36,23 +43,27 @@ def command(
         class OnDemand(TyperCommand):
             def make_context(self, *arguments: Any, **given: Any) -> Any:
                 asked = _options(getattr(import_module("...analytics", __package__), str(query)), without)
-                (loaded := typer.Typer(add_completion=False)).command(name)(_for_typer(function, [*options, *asked]))
+                loaded = typer.Typer(add_completion=False)
+                loaded.command(name)(_for_typer(function, [*options, *asked], csv))
                 return typer.main.get_command(loaded).make_context(*arguments, **given)
 
-        app.command(name, cls=OnDemand if query else None)(_for_typer(function, options))
+        app.command(name, cls=OnDemand if query else None)(_for_typer(function, options, csv))
 
     return register
 
 
-def _for_typer(function: Function, options: Iterable[inspect.Parameter]) -> Function:
+def _for_typer(function: Function, options: Iterable[inspect.Parameter], csv: Chooser | None) -> Function:
     own = inspect.signature(function).parameters
 
     def run(
         context: typer.Context,
         as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+        as_csv: Annotated[bool, typer.Option("--csv", help="Print one table as CSV, with exact numbers.")] = False,
         **given: Any,
     ) -> None:
-        provided = {"chosen": context.obj, "show": Show(as_json or context.obj.as_json)}
+        if (as_json := as_json or context.obj.as_json) and as_csv:
+            raise typer.BadParameter("it cannot be combined with --json", param_hint="--csv")
+        provided = {"chosen": context.obj, "show": Show(as_json, partial(csv, given) if csv and as_csv else None)}
         provided["settings"] = "settings" in own and context.obj.settings()
         given = {name: value for name, value in given.items() if name in own or value is not None}
         try:
@@ -61,9 +72,9 @@ def _for_typer(function: Function, options: Iterable[inspect.Parameter]) -> Func
         except WrongChoice as error:
             raise typer.BadParameter(str(error)) from None
 
-    context, as_json, _ = inspect.signature(run).parameters.values()
+    context, as_json, as_csv, _ = inspect.signature(run).parameters.values()
     declared = [each for each in own.values() if each.name not in _PROVIDED and each.kind != each.VAR_KEYWORD]
-    parameters = [context, *declared, *options, *[as_json] * ("show" in own)]
+    parameters = [context, *declared, *options, *[as_json] * ("show" in own), *[as_csv] * bool(csv)]
     vars(run)["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
     run.__doc__ = function.__doc__
     return run
@@ -75,7 +86,7 @@ def _options(function: Callable[..., Any], without: Collection[str]) -> Iterator
     for name, kind, default, asked in parameters_of(function):
         shown: dict[str, Any] = {"help": asked.help, "metavar": asked.metavar, "show_default": asked.unset or True}
         if kind is int:
-            shown |= {"min": 1, "max": asked.most or 2**31 - 1}
+            shown |= {"min": asked.least, "max": asked.most or 2**31 - 1}
         elif kind in (datetime, timedelta):
             shown["parser"] = time_option if kind is datetime else duration_option
             default = default and format_duration(default)

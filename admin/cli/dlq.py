@@ -11,6 +11,7 @@ import typer
 from ...common.errors import ClickstreamError
 from ...common.files import replacing
 from ...common.settings import Settings
+from . import sheets
 from .commands import command
 from .options import Time
 from .output import Show, print_json, say, table
@@ -28,11 +29,11 @@ def _filter(
     """The options that make a `LetterFilter`."""
 
 
-@command(app, _filter)
+@command(app, _filter, csv=sheets.listed(columns="id failed_at reason attempts resolved error"))
 def list_(
     settings: Settings,
     show: Show,
-    limit: Annotated[int, typer.Option(min=1, help="How many of the newest to show. JSON has all.")] = 20,
+    limit: Annotated[int, typer.Option(min=1, help="How many of the newest to show. JSON and CSV have all.")] = 20,
     **only: Any,
 ) -> None:
     """Count the dead letters, and show the newest, open ones before all. One that has been sent back is resolved."""

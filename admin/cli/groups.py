@@ -13,6 +13,7 @@ from rich.text import Text
 
 from ...common.settings import Settings
 from ...common.text import printable
+from . import sheets
 from .commands import command
 from .options import GroupName, Yes
 from .output import Show, console, print_json, table, without
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 app = typer.Typer(help="Look at consumer groups, and pause or delete ours.", no_args_is_help=True)
 
 
-@command(app)
+@command(app, csv=sheets.listed(columns="group"))
 def list_(settings: Settings, show: Show) -> None:
     """Show every group on the cluster, with its lag."""
     from ..groups import list_groups
@@ -34,7 +35,7 @@ def list_(settings: Settings, show: Show) -> None:
     )
 
 
-@command(app)
+@command(app, csv=sheets.listed("partitions"))
 def describe(
     settings: Settings,
     stop: Event,
@@ -45,6 +46,10 @@ def describe(
     """Show a group's members, and its offset and lag in each partition."""
     from ..groups import describe_group
 
+    if show.as_csv:
+        if watch:
+            raise typer.BadParameter("it cannot be combined with --watch", param_hint="--csv")
+        return show(report := describe_group(settings, group), _render(report))
     with Live(console=console, auto_refresh=False, vertical_overflow="visible") as live:
         while not stop.is_set():
             report = describe_group(settings, group)

@@ -4,6 +4,7 @@ import typer
 
 from ...common.settings import Settings
 from ..local import LocalKafka
+from . import sheets
 from .commands import command
 from .options import Brokers
 from .output import Show, table
@@ -27,7 +28,7 @@ def stop(settings: Settings, show: Show) -> None:
     show(kafka.status(), "Kafka is stopped.")
 
 
-@command(app)
+@command(app, csv=sheets.listed("brokers"))
 def status(settings: Settings, show: Show) -> None:
     """Probe each broker. The exit status is 1 unless all are up."""
     if not _show(LocalKafka(settings.data_dir), show):

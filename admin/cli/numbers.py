@@ -15,6 +15,7 @@ from rich.text import Text
 
 from ...common.settings import Settings
 from ...common.text import printable
+from . import sheets
 from .commands import command
 from .events import Files, import_options, pop_import_options
 from .options import Duration, Time
@@ -27,7 +28,7 @@ _FIGURES = re.compile(r"sum|min|max|p[\d.]+")
 """An aggregate's columns of its own numbers."""
 
 
-@command(app, query="stats")
+@command(app, query="stats", csv=sheets.of_numbers)
 def stats(settings: Settings, show: Show, **asked: Any) -> None:
     """Show the live numbers."""
     from ...analytics import stats
@@ -36,7 +37,7 @@ def stats(settings: Settings, show: Show, **asked: Any) -> None:
     show(report, render_stats(report, asked.get("by")))
 
 
-@command(app)
+@command(app, csv=sheets.of_differences)
 def verify(
     settings: Settings,
     show: Show,
@@ -67,7 +68,7 @@ def _verified(report: Mapping[str, Any], label: str, replay: str) -> list[Any]:
     return [different and table(report["differences"]), *(label + line for line in (compared, *report["notes"]))]
 
 
-@command(app, import_options, query="stats", without=["site"])
+@command(app, import_options, query="stats", without=["site"], csv=sheets.of_numbers)
 def try_(settings: Settings, show: Show, files: Files, **asked: Any) -> None:
     """Show the numbers in click files, through a local Kafka that is then thrown away."""
     from ...analytics import stats
@@ -76,7 +77,7 @@ def try_(settings: Settings, show: Show, files: Files, **asked: Any) -> None:
     from ..local.try_files import counted_files
 
     options = pop_import_options(asked)
-    by = asked.setdefault("by", None if show.as_json or asked.keys() & {"start", "end"} else "page")
+    by = asked.setdefault("by", None if not show.is_for_people or asked.keys() & {"start", "end"} else "page")
     check_choice(by, "dimension", DIMENSIONS)
     for quiet in ("clickstream.common.web", "clickstream.consumers"):
         logging.getLogger(quiet).setLevel(logging.WARNING)

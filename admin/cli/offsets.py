@@ -9,6 +9,7 @@ import typer
 
 from ...common.process import stop_on_signals
 from ...common.settings import Settings
+from . import sheets
 from .commands import command
 from .options import AppName, Duration, GroupName, Time
 from .output import Show, console, progress_bar, say, table
@@ -32,7 +33,7 @@ def _target(
     """The options that make a `Target`."""
 
 
-@command(app, options_of=_target)
+@command(app, options_of=_target, csv=sheets.listed("partitions"))
 def reset(
     settings: Settings,
     show: Show,
@@ -54,7 +55,7 @@ def reset(
     totals = {name: sum(step[name] for step in steps) for name in ("reread", "skipped")}
     if export:
         export.write_text(plan_text(plan.offsets))
-    if not show.as_json:
+    if show.is_for_people:
         console.print(table(steps))
         say(f"{totals['reread']:,} record(s) are read again, and {totals['skipped']:,} skipped.{_consequence(plan)}")
     if execute:

@@ -1,19 +1,21 @@
-"""Tables, JSON and progress bars. Whatever came from users stays plain text."""
+"""Tables, JSON, CSV and progress bars. Whatever came from users stays plain text."""
 
 import json
+import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
 from ...common import process as logs
 from ...common.text import printable
+from .sheets import Sheet
 
 console = Console(markup=False, highlight=False, emoji=False)
 if not console.is_terminal:
@@ -22,13 +24,32 @@ if not console.is_terminal:
 
 class Show(NamedTuple):
     as_json: bool
+    as_csv: Callable[[Any], Sheet] | None = None
+
+    @property
+    def is_for_people(self) -> bool:
+        return not (self.as_json or self.as_csv)
 
     def __call__(self, document: Any, *parts: RenderableType | Any) -> None:
-        """The document with `--json`, and else the parts that are not empty, for people."""
+        """The document with `--json`, and else the parts that are not empty, for people.
+
+        With `--csv`, the document's sheet stands in for the tables, and the other parts go to stderr.
+        """
         if self.as_json:
             return print_json(document)
+        if self.as_csv:
+            self.as_csv(document).write()
+            return sys.stderr.writelines(f"{printable(line)}\n" for line in _words(parts))
         for part in filter(None, parts):
             say(part) if isinstance(part, str) else console.print(part)
+
+
+def _words(parts: Iterable[Any]) -> Iterator[str]:
+    for part in filter(None, parts):
+        if isinstance(part, Group):
+            yield from _words(part.renderables)
+        elif isinstance(part, str | Text):
+            yield str(part)
 
 
 def print_json(document: Any, indent: int | None = 2) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from ...common.settings import Settings
+from . import sheets
 from .commands import command
 from .options import AppName
 from .output import Show, progress_bar, table
@@ -25,7 +26,7 @@ _HELD = {
 }
 
 
-@command(app)
+@command(app, csv=sheets.listed("found"))
 def erase(
     settings: Settings,
     stop: Event,

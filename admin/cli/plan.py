@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from ...common.settings import Settings
+from . import sheets
 from .commands import command
 from .events import Files, import_options, pop_import_options
 from .numbers import heading
@@ -17,8 +18,10 @@ from .output import Show, progress_bar, table
 log = logging.getLogger(__name__)
 app = typer.Typer(help="The tracking plan: which events there are, and with what properties.", no_args_is_help=True)
 
+_OF_VIOLATION = "event_type problem source version events"
 
-@command(app, import_options)
+
+@command(app, import_options, csv=sheets.listed("violations", _OF_VIOLATION))
 def check(
     settings: Settings,
     show: Show,
@@ -42,7 +45,7 @@ def check(
     raise typer.Exit(not report["ok"])
 
 
-@command(app)
+@command(app, csv=sheets.listed("types"))
 def draft(
     settings: Settings,
     show: Show,
@@ -60,7 +63,7 @@ def draft(
     show(report, table(report["types"]), *report["notes"], f"Wrote {written:,} file(s).{advice * bool(written)}")
 
 
-@command(app, query="violations")
+@command(app, query="violations", csv=sheets.listed(columns=f"{_OF_VIOLATION} blocked first_hour last_hour"))
 def report(settings: Settings, show: Show, **asked: Any) -> None:
     """Show violations of the plan, by event type, problem, source and version."""
     from ...analytics import violations

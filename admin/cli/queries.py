@@ -11,9 +11,10 @@ from rich.text import Text
 from ...common.settings import Settings
 from ...common.text import printable
 from ...common.times import format_duration
+from . import sheets
 from .commands import command
 from .numbers import heading
-from .output import Show, console, print_json, progress_bar, table, without
+from .output import Show, console, progress_bar, table, without
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ _QUIET_SECONDS = 1
 _COMPARED = ("users", "converters", "revenue", "goal_revenue")
 
 
-@command(app, query="funnel")
+@command(app, query="funnel", csv=sheets.of_funnel)
 def funnel(settings: Settings, show: Show, **asked: Any) -> None:
     """Count the people who go through steps in order. --where and --by look at the first step."""
     from ...analytics import funnel
@@ -55,23 +56,38 @@ def funnel(settings: Settings, show: Show, **asked: Any) -> None:
     )
 
 
-@command(app, query="retention")
+@command(app, query="retention", csv=sheets.of_retention)
 def retention(settings: Settings, show: Show, **asked: Any) -> None:
-    """Show who comes back, by their first day or week. The range and --where look at their first event."""
+    """Show who comes back, by their first day or week. The range and --where look at their first --start."""
     from ...analytics import retention
 
     report, every = _run(retention, settings, asked), asked["every"]
+    first = 0 if report["return_step"] else 1  # Any event is a return, so period 0 would be all of the cohort.
+    cells = [period for cohort in report["cohorts"] for period in cohort["periods"][first:]]
+    blank = {f"+{n}": "" for n in sorted({period["period"] for period in cells})}
     rows = [
         {f"first {every}": cohort["start"][:10], "users": cohort["users"]}
-        | {f"+{n}": "" for n in range(1, asked["periods"] + 1)}
-        | {f"+{p['period']}": _percent(p["rate"]) + ("" if p["finished"] else "*") for p in cohort["periods"][1:]}
+        | blank
+        | {f"+{p['period']}": _percent(p["rate"]) + ("" if p["finished"] else "*") for p in cohort["periods"][first:]}
         for cohort in report["cohorts"]
     ]
-    is_open = any(not period["finished"] for cohort in report["cohorts"] for period in cohort["periods"][1:])
-    _show(show, report, rows and table(rows), is_open and Text(f"* This {every} is not over.", "dim"))
+    legend = [f"+0 is the rest of the first {every}."] * (not first and bool(rows))
+    legend += [f"* This {every} is not over."] * any(not period["finished"] for period in cells)
+    _show(show, report, rows and table(rows), show.is_for_people and Text(" ".join(legend), "dim"), *_listed(report))
 
 
-@command(app, query="journey")
+@command(app, query="paths", csv=sheets.of_paths)
+def paths(settings: Settings, show: Show, **asked: Any) -> None:
+    """Show what comes next after a step in a session, or before it. The range and --where look at the step."""
+    from ...analytics import paths
+
+    report, side = _run(paths, settings, asked), "before" if asked["before"] else "next"
+    rows = [{side: row["value"]} | without(row, "value") | {"share": _percent(row["share"])} for row in report["paths"]]
+    total = Text(printable(f"{asked['step']}: {report['total']:,} time(s), by {report['users']:,} user(s)."))
+    _show(show, report, total, rows and table(rows), _more(report), *_listed(report))
+
+
+@command(app, query="journey", csv=sheets.of_journey)
 def journey(settings: Settings, show: Show, **asked: Any) -> None:
     """Show one person's sessions in order, before and after signing in."""
     from ...analytics import journey
@@ -90,7 +106,7 @@ def journey(settings: Settings, show: Show, **asked: Any) -> None:
     _show(show, report, *parts)
 
 
-@command(app, query="explore")
+@command(app, query="explore", csv=sheets.of_numbers)
 def explore(settings: Settings, show: Show, **asked: Any) -> None:
     """Count distinct users, sessions, events and revenue for any range, under filters."""
     from ...analytics import explore
@@ -122,7 +138,7 @@ def _measures(row: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any
     return shown
 
 
-@command(app, query="people")
+@command(app, query="people", csv=sheets.of_people)
 def people(settings: Settings, show: Show, **asked: Any) -> None:
     """List the people behind a number of `explore`: its users, or with --goal its converters."""
     from ...analytics import people
@@ -149,14 +165,14 @@ def _more(report: Mapping[str, Any]) -> Text | None:
     return Text("There are more rows. --limit shows them.", "dim") if report.get("truncated") else None
 
 
-@command(app, query="sql")
+@command(app, query="sql", csv=sheets.of_sql)
 def sql(settings: Settings, show: Show, **asked: Any) -> None:
     """Run SQL over the archive's views, events and sessions."""
     from ...analytics import sql
 
     rows = _run(sql, settings, asked)
-    if show.as_json:
-        return print_json(rows)
+    if not show.is_for_people:
+        return show(rows)
     # A table would round fractions, and put commas in years and ids.
     shown = table([{name: "" if value is None else str(value) for name, value in row.items()} for row in rows])
     for column, name in zip(shown.columns, rows[0] if rows else (), strict=True):

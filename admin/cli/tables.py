@@ -8,13 +8,14 @@ import typer
 from rich.filesize import decimal
 
 from ...common.settings import Settings
+from . import sheets
 from .commands import command
 from .output import Show, progress_bar, table
 
 app = typer.Typer(help="The clean tables events, sessions and people, for other tools to read.", no_args_is_help=True)
 
 
-@command(app)
+@command(app, csv=sheets.listed())
 def build(settings: Settings, stop: Event, show: Show) -> None:
     """Bring the tables up to date with the archive now. The archive's workers also do so from time to time."""
     from ..tables import build_tables
@@ -24,7 +25,7 @@ def build(settings: Settings, stop: Event, show: Show) -> None:
     show(tables, *_described(tables, "The archive is empty, so there is nothing to build."))
 
 
-@command(app)
+@command(app, csv=sheets.listed())
 def list_(settings: Settings, show: Show) -> None:
     """Show where the tables are, and how fresh."""
     from ...consumers.tables.status import list_tables

@@ -12,6 +12,7 @@ from ...common.settings import Settings
 from ..topics.changes import apply_topics, delete_topic
 from ..topics.plan import Change, format_retention, plan_topics
 from ..topics.report import describe_topic, list_topics
+from . import sheets
 from .commands import command
 from .options import Yes
 from .output import Show, table, without
@@ -46,14 +47,14 @@ def apply(settings: Settings, show: Show, yes: Yes = False) -> None:
     show(document, *map(_line, changes), "The topics match the settings.")
 
 
-@command(app)
+@command(app, csv=sheets.listed(columns="name"))
 def list_(settings: Settings, show: Show) -> None:
     """Show every topic. Skew is the largest partition over the mean."""
     topics = list_topics(settings)
     show(topics, table([_summary(topic) for topic in topics]) if topics else "Kafka has no topics.")
 
 
-@command(app)
+@command(app, csv=sheets.listed("partitions"))
 def describe(
     settings: Settings,
     show: Show,

@@ -13,8 +13,9 @@ from ...common.errors import WrongChoice
 from ...common.files import replacing
 from ...common.process import Progress, no_progress
 from ...common.settings import Settings
+from ...common.text import ESCAPED_START
 from ...consumers.tables.views import LOG_ORDER, instant, literal
-from ...producers.importer.exported import COLUMNS, ESCAPED_START
+from ...producers.importer.exported import COLUMNS
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
 from .filters import Selection

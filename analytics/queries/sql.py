@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -25,6 +25,11 @@ from .frames import to_frame
 from .scope import Scope, open_scope, within
 
 _CATALOGUE = ("show", "information_schema", "duckdb_views", "duckdb_columns")
+
+
+class Rows(list[dict[str, Any]]):
+    columns: Sequence[str] = ()
+    """Known even where there are no rows."""
 
 
 @overload
@@ -71,15 +76,19 @@ def sql(
     The query can read and write files as this process can, so it must never come from a stranger.
     """
     with _with_views(settings, query, site, Range.between(start, end, settings.zone), timeout, progress) as scope:
-        found: list[dict[str, Any]] = []
+        found = Rows()
         try:
             if not scope.connection.extract_statements(query := repair(query)):
                 raise ClickstreamError("The query is empty. Try: SELECT count(*) FROM events")
             result = scope.connection.sql(query)
             if frame:
                 return to_frame(result)
-            for batch in () if result is None else result.to_arrow_reader(2048):
-                found += map(_json_ready, batch.rename_columns(distinct_names(batch.schema.names)).to_pylist())
+            if result is None:
+                return found
+            batches = result.to_arrow_reader(2048)
+            found.columns = distinct_names(batches.schema.names)
+            for batch in batches:
+                found += map(_json_ready, batch.rename_columns(found.columns).to_pylist())
                 if len(found) > limit:
                     raise ClickstreamError(
                         f"The query gives more than {limit:,} rows. Add a LIMIT, raise --limit, or use `export`."

@@ -24,8 +24,6 @@ _FIRST_COLUMNS = (
 )
 """Every release's export starts with these, so this list never changes."""
 COLUMNS = tuple(dict.fromkeys([*_FIRST_COLUMNS, *FIELDS, *DERIVED_COLUMNS]))
-ESCAPED_START = r"^[=+\-@'\s\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]"
-"""In CSV, text that starts like a formula, in either width, gets a `'` before it. So does a `'`, to be reversible."""
 
 _CSV_HEADER = re.compile(",".join(f'"{name}"' for name in _FIRST_COLUMNS).encode() + rb'(,"\w+")*\n')
 

@@ -3,10 +3,10 @@
 import duckdb
 from playwright.sync_api import expect
 
+from clickstream.common.text import ESCAPED_START
 from clickstream.common.times import now_ms
 from clickstream.consumers.metrics.projection import MetricsProjection
 from clickstream.consumers.store import Store
-from clickstream.producers.importer.exported import ESCAPED_START
 from support.dashboard import downloaded, panel
 from support.pipeline import apply
 
