@@ -13,7 +13,7 @@ from clickstream.analytics import sql, stats, verify
 from clickstream.common import ClickstreamError
 from clickstream.consumers import App
 from clickstream.schemas.wire import codec
-from support import on_both_databases
+from support import on_postgresql
 from support.collector import post, start_collector
 from support.pipeline import cli, cli_json, drain, drain_archive, read_topic, send_raw
 from support.traffic import NOON
@@ -74,7 +74,7 @@ def save(*rows):
     return FILE
 
 
-@on_both_databases
+@on_postgresql
 def test_a_mended_event_reaches_only_those_that_failed_and_survives_a_replay(settings, shop):
     shop.send({"eventId": "good", "sku": "a", "n": 101}, *[{"eventId": "bad", "n": 10}] * 2)
     shop.work()

@@ -10,6 +10,7 @@ from pathlib import Path
 from random import Random
 
 import polars as pl
+import pytest
 
 from clickstream.admin import build_tables, list_tables
 from clickstream.analytics import explore, stats
@@ -42,7 +43,7 @@ def listed(settings, verb="list"):
     return {table["name"]: table for table in cli_json(settings, "tables", verb)}
 
 
-@on_both_storages
+@pytest.mark.parametrize("storage", ["s3"])  # The fault suite has them on a folder.
 def test_workers_keep_tables_in_which_another_tool_finds_the_revenue_of_stats(settings, spawn):
     archive = {"commit_every": "200ms", "tables_every": "1s"}
     settings = settings.replace(archive=archive, exclude=[{"source": "staging"}])

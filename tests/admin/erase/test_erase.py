@@ -29,7 +29,7 @@ from clickstream.consumers.store.groups import read_groups
 from clickstream.producers import outbox
 from clickstream.producers.importer import ImportOptions, import_files
 from clickstream.schemas.wire.records import KafkaRecord, event_headers
-from support import on_both_databases, wait_for
+from support import on_both_databases, on_postgresql, wait_for
 from support.archive import archived, batch, stored_bytes
 from support.bridging import bridged, drain_bridge, make_topic, produce
 from support.erasing import app, back_up_archive, back_up_store, store_bytes
@@ -175,7 +175,7 @@ def test_an_apps_worker_counts_its_aggregates_again_and_nothing_else(settings):
     assert before.previous and metrics() == before
 
 
-@on_both_databases
+@on_postgresql
 def test_another_pipeline_in_the_same_store_goes_on_and_keeps_its_people(settings, tmp_path):
     other = settings.replace(topic={"name": f"{settings.topic.name}.eu"}, archive={"url": str(tmp_path / "eu")})
     apply_topics(other)

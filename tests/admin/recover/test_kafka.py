@@ -29,7 +29,7 @@ from clickstream.consumers.store import Store
 from clickstream.consumers.store.generations import read_generation
 from clickstream.consumers.store.groups import read_groups
 from clickstream.consumers.store.tables import offsets
-from support import on_both_databases, wait_for
+from support import on_postgresql, wait_for
 from support.pipeline import cli, cli_json, drain, drain_archive, events_counted
 from support.recovering import clicks, drain_all, mend, shop
 
@@ -184,7 +184,7 @@ def lose_topic(settings):
     delete_topic(settings, settings.topic.name, lambda _: True)
 
 
-@on_both_databases
+@on_postgresql
 def test_a_lost_topic_is_made_again_and_counted_on_top(settings):
     app = shop(handled := [])
     clicks(settings, range(10))

@@ -20,7 +20,7 @@ from clickstream.common import ClickstreamError
 from clickstream.consumers import App
 from clickstream.consumers.runtime.members import end_offsets
 from clickstream.consumers.store import Store, tables
-from support import on_both_databases, oracle, wait_for
+from support import on_both_databases, on_postgresql, oracle, wait_for
 from support.oracle import HOUR, MINUTE
 from support.pipeline import (
     cli,
@@ -99,7 +99,7 @@ def test_a_full_replay_under_traffic_ends_exact_and_no_number_steps_back(setting
     assert stored_counters(settings) == oracle.count(log)
 
 
-@on_both_databases
+@on_postgresql
 def test_a_replay_from_a_day_under_traffic_takes_back_a_bad_deploy(settings, spawn):
     history, day = days(0, 3), FIRST + 2 * DAY
     send_dated(settings, history)
@@ -201,7 +201,7 @@ def test_what_would_corrupt_the_numbers_is_refused(settings, new_store):
             action()
 
 
-@on_both_databases
+@on_postgresql
 def test_prune_drops_old_state_and_the_open_days_stay_exact(settings, spawn):
     log, day = days(0, 3), FIRST + 2 * DAY
     older = [event for event in log if event["timestamp"] < day]

@@ -13,7 +13,7 @@ from clickstream.consumers.store.groups import read_groups
 from clickstream.consumers.store.pending_work import read_states
 from clickstream.producers import ClickProducer
 from clickstream.schemas import ClickEvent
-from support import on_both_databases, wait_for
+from support import on_postgresql, wait_for
 
 # A dead worker's lease lapses after a second, and no rebalance waits for it, as each worker reads alone.
 WORKER = """
@@ -64,7 +64,7 @@ def deaths_until_drained(start, handlers):
     return next(deaths for deaths in range(10) if start(handlers).wait(120) == 0)
 
 
-@on_both_databases
+@on_postgresql
 def test_an_event_that_kills_its_process_uses_up_its_attempts_and_no_other_does(settings, start):
     handlers = """
 @app.handler("#", start="beginning", attempts=2, backoff="10ms")

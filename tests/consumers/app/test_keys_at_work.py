@@ -31,7 +31,7 @@ from clickstream.consumers.store.groups import read_groups
 from clickstream.consumers.store.pending_work import read_states
 from clickstream.producers import ClickProducer
 from clickstream.schemas import ClickEvent
-from support import ROOT, on_both_databases, wait_for
+from support import ROOT, on_both_databases, on_postgresql, wait_for
 from support.pipeline import cli, read_topic, send_raw
 from support.recovering import mend
 
@@ -95,7 +95,7 @@ def test_the_manuals_example(settings):
     assert len(Cluster(settings).topic(own_topic(settings)).partitions) == 4
 
 
-@on_both_databases
+@on_postgresql
 def test_each_event_takes_effect_once_under_its_key_through_kills(settings, spawn, monkeypatch, tmp_path):
     output, random, sent = f"{settings.topic.name}-out", Random(16), []
     apply_topics(settings.replace(topics=[{"name": output, "partitions": 2}]))

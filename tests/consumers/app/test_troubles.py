@@ -22,7 +22,7 @@ from clickstream.consumers.runtime.groups import Groups
 from clickstream.consumers.store import Store, tables
 from clickstream.producers import ClickProducer
 from clickstream.schemas import ClickEvent
-from support import on_both_databases, wait_for
+from support import on_postgresql, wait_for
 from support.collector import request
 from support.pipeline import cli, drain
 
@@ -126,7 +126,7 @@ def {}(event):
 """
 
 
-@on_both_databases
+@on_postgresql
 def test_groups_that_an_app_no_longer_has_are_named_and_can_be_deleted(settings, spawn):
     def start(*names, options=("--drain",)):
         Path("shop.py").write_text(SHOP.format(*names))

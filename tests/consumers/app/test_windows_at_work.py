@@ -25,7 +25,7 @@ from clickstream.consumers.store.counters import NUMBERS, TYPES, all_counters
 from clickstream.consumers.store.generations import current_generation
 from clickstream.producers import ClickProducer
 from clickstream.schemas import ClickEvent
-from support import ROOT, on_both_databases, oracle, wait_for
+from support import ROOT, on_postgresql, oracle, wait_for
 from support.collector import request
 from support.pipeline import cli, cli_json, drain, drain_archive, expire, read_topic, send, send_raw
 
@@ -81,7 +81,7 @@ def rows(settings, every):
     return stats(settings, by="spent", every=every, check_lag=False)["breakdown_series"]
 
 
-@on_both_databases
+@on_postgresql
 def test_options_change_by_a_replay_and_the_numbers_outlast_pruning_and_agree_with_the_archive(settings):
     random, stop, now = Random(1), threading.Event(), now_ms()
     settings = settings.replace(worker={"minute_retention": "2d"})

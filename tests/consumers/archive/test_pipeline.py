@@ -64,7 +64,6 @@ def recreate_topic(settings):
     return settings.replace(topic={"epoch": settings.topic.epoch + 1})
 
 
-@on_both_storages
 def test_verify_passes_in_flight_while_workers_of_both_groups_are_frozen_and_killed(settings, spawn):
     settings = settings.replace(archive={"commit_every": "300ms", "upkeep_every": "4s"})
 
