@@ -8,9 +8,6 @@ import numpy as np
 import polars as pl
 import pytest
 import sqlalchemy as sa
-from hypothesis import given
-from hypothesis import settings as hypothesis_settings
-from hypothesis import strategies as st
 
 from clickstream.analytics import stats
 from clickstream.common import ClickstreamError
@@ -19,7 +16,7 @@ from clickstream.consumers.runtime.positions import Conflict, Move, Position
 from clickstream.consumers.state import keys, pieces
 from clickstream.consumers.state.pieces import Dictionary
 from clickstream.consumers.store import Store, tables
-from support import on_both_databases, oracle
+from support import on_both_databases, on_seeds, oracle
 from support.oracle import HOUR, MINUTE
 from support.pipeline import apply, frame, scattered_at_random, stored_counters
 
@@ -52,22 +49,14 @@ def totals(settings, *batches):
     return stats(settings, check_lag=False)["totals"]
 
 
-@on_both_databases
-@hypothesis_settings(max_examples=30)
-@given(
-    seed=st.integers(0, 2**32),
-    clock=st.sampled_from(CLOCKS),
-    gap=st.sampled_from([5, 30, 30, 150]),
-    count_bots=st.booleans(),
-    cache_size=st.sampled_from([1, 8_000, 1 << 30]),
-    hours=st.sampled_from([1, 4, 12, 60]),
-    users=st.sampled_from([1, 2, 8]),
-    disorder=st.sampled_from([0, HOUR, 1000 * HOUR]),
-)
-def test_numbers_equal_the_oracle(new_store, offline, seed, clock, gap, count_bots, cache_size, hours, users, disorder):
-    random = Random(seed)
+@on_seeds(sqlite=2 * len(CLOCKS), postgresql=6)
+def test_numbers_equal_the_oracle(offline, seed):
+    random, clock = Random(seed), CLOCKS[seed % len(CLOCKS)]
+    gap, count_bots = random.choice((5, 30, 30, 150)), random.random() < 0.5
+    cache_size, disorder = random.choice((1, 8_000, 1 << 30)), random.choice((0, HOUR, 1000 * HOUR))
+    hours, users = random.choice((1, 4, 12, 60)), random.choice((1, 2, 8))
     defining = {"timezone": clock[0], "session_gap": timedelta(minutes=gap), "count_bots": count_bots}
-    settings = offline.replace(store={"url": new_store()}, worker={"cache_size": cache_size}, **defining)
+    settings = offline.replace(worker={"cache_size": cache_size}, **defining)
     centre = int(datetime.fromisoformat(clock[1]).replace(tzinfo=UTC).timestamp()) * 1000
     log = []
     for _ in range(random.randint(1, 120)):

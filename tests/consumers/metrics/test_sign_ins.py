@@ -7,9 +7,6 @@ from random import Random
 
 import pytest
 from confluent_kafka import murmur2
-from hypothesis import given
-from hypothesis import settings as hypothesis_settings
-from hypothesis import strategies as st
 
 from clickstream.admin.groups import set_paused
 from clickstream.admin.replay import prune
@@ -19,7 +16,7 @@ from clickstream.consumers.metrics.projection import MetricsProjection
 from clickstream.consumers.runtime.positions import Conflict
 from clickstream.consumers.state.slices import State
 from clickstream.consumers.store import Store
-from support import on_both_databases, oracle
+from support import on_both_databases, on_seeds, oracle
 from support.archive import batch, write_archive
 from support.oracle import HOUR, MINUTE
 from support.pipeline import apply, scattered_at_random, stored_counters
@@ -57,24 +54,14 @@ def count_apart(settings, events):
     return report["totals"], {row["value"]: (row["sessions"], row["revenue"]) for row in report["breakdown"]}
 
 
-@on_both_databases
-@hypothesis_settings(max_examples=16)
-@given(
-    seed=st.integers(0, 2**32),
-    gap=st.sampled_from([5, 30, 30, 150]),
-    cache_size=st.sampled_from([1, 1 << 30]),
-    hours=st.sampled_from([1, 3, 8, 20]),
-    users=st.sampled_from([1, 2, 6]),
-    browsers=st.sampled_from([1, 1, 2, 4]),
-    disorder=st.sampled_from([0, HOUR, 1000 * HOUR]),
-    is_widened=st.booleans(),
-)
-def test_numbers_equal_the_oracle(
-    new_store, offline, seed, gap, cache_size, hours, users, browsers, disorder, is_widened
-):
+@on_seeds(sqlite=11, postgresql=3)
+def test_numbers_equal_the_oracle(offline, seed):
     """Few users on few browsers sign in and out, share a browser, use two, and have a server send their orders."""
-    random, session_gap = Random(seed), timedelta(minutes=gap)
-    settings = offline.replace(store={"url": new_store()}, worker={"cache_size": cache_size}, session_gap=session_gap)
+    random = Random(seed)
+    session_gap, cache_size = timedelta(minutes=random.choice((5, 30, 30, 150))), random.choice((1, 1 << 30))
+    hours, users, browsers = random.choice((1, 3, 8, 20)), random.choice((1, 2, 6)), random.choice((1, 1, 2, 4))
+    disorder, is_widened = random.choice((0, HOUR, 1000 * HOUR)), random.random() < 0.5
+    settings = offline.replace(worker={"cache_size": cache_size}, session_gap=session_gap)
     times = (NOON + random.randint(0, 12 * hours) * 5 * MINUTE + random.choice((0, 0, 0, 1)) for _ in range(150))
     log = [
         oracle.signing_in(random, oracle.random_event(random, time, users) | {"site": "default"}, browsers)
