@@ -35,6 +35,15 @@ def test_the_readme_lists_every_page():
     assert set(listed) == {page.name for page in ROOT.glob("docs/*.md")}
 
 
+def test_the_readme_quotes_its_figures_from_the_pages_that_give_their_method():
+    def figures(text):
+        return set(re.findall(r"\d(?:[\d,.]*\d)?", text))
+
+    quoted = figures((ROOT / "README.md").read_text().split("## Figures and limits")[1].split("\n## ")[0])
+    assert quoted
+    assert quoted - figures(prose(ROOT / "docs/benchmarks.md") + prose(ROOT / "docs/chaos.md")) == set()
+
+
 def test_the_reference_is_current():
     made = runpy.run_path(str(ROOT / "docs/make_reference.py"))["page"]()
     assert (ROOT / "docs/reference.md").read_text() == made, "Run: .venv/bin/python docs/make_reference.py"
