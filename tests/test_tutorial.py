@@ -58,6 +58,7 @@ def missing(expected, output):
     return [line for line in wanted if not any(each.endswith(line) for each in shown)]
 
 
+@pytest.mark.slow
 def test_its_commands_give_the_output_that_it_shows(cluster, shell):
     with socket.create_server(("127.0.0.1", 0)) as free:
         page = (ROOT / "docs/tutorial.md").read_text().replace("8000", str(free.getsockname()[1]))
