@@ -65,7 +65,7 @@ def test_the_url_holds_the_state_and_back_restores_it(shop, page):
     expect(figure(page, "Users")).to_have_text("1")
     assert urlsplit(page.url).query == "site=tea&view=explore&filter=country%3DJP"
     page.reload()
-    page.get_by_role("link", name="country is JP").click()
+    page.get_by_role("link", name="country is Japan").click()
     expect(figure(page, "Users")).to_have_text("3")
     page.go_back()
     expect(figure(page, "Users")).to_have_text("1")

@@ -1,104 +1,91 @@
-// The funnel: its steps, how many took each, and the same for each value of a dimension.
-import { ask } from "./api.js";
+// The funnel: how many took each step, and the same for each value of a dimension.
 import { h } from "./dom.js";
-import { count, duration, exact, percent } from "./format.js";
-import { answer, card, caveat, form, notes, otherNotes, quiet, ranking, select } from "./parts.js";
-import { get, getAll, here, scope } from "./state.js";
+import { download, fields, MOST_ROWS } from "./download.js";
+import { narrowed } from "./filters.js";
+import { duration, exact, label, percent } from "./format.js";
+import { answer, card, caveat, foot, growing, ranking, select } from "./parts.js";
+import { counted, people } from "./people.js";
+import { nothing, remarks, sideways } from "./results.js";
+import { roundedCount } from "./rounded.js";
+import { get, getAll } from "./state.js";
+import { stepList } from "./steps.js";
+import { breakdownPicker } from "./suggestions.js";
 
-const WINDOWS = Object.entries({
-  "30m": "30 minutes",
-  "1h": "an hour",
-  "24h": "a day",
-  "7d": "7 days",
-  "30d": "30 days",
-});
+const WINDOWS = [
+  ["30m", "Within 30 minutes"],
+  ["1h", "Within an hour"],
+  ["24h", "Within a day"],
+  ["7d", "Within 7 days"],
+  ["30d", "Within 30 days"],
+];
 
 export function funnel(query, dimensions) {
-  const steps = getAll("step");
-  const window = get("window") || "24h";
-  const source = steps.length > 0 && query("funnel", { step: steps, window, by: get("by") });
+  const [step, window, by] = [getAll("step"), get("window") || "24h", get("by")];
+  const { limit, more } = growing(15);
+  const source = step.length > 0 && query("funnel", { step, window, by, limit });
   const options = h(
     "div.row",
-    select(
-      "window",
-      "Window",
-      WINDOWS.map(([value, text]) => [value, `Within ${text}`]),
-      undefined,
-      window,
-    ),
-    select("by", "Breakdown", [["", "No breakdown"], ...dimensions]),
+    select("window", "Window", WINDOWS, undefined, window),
+    breakdownPicker(dimensions, source, by, ["", "No breakdown"]),
   );
-  const hint = quiet("Add the steps in order. Each is an event type or a /page.");
+  const show = (data) => [remarks(data), data.steps[0].users ? bars(data, source) : nothing("Nobody took the first step"), caveat(data)];
   return [
-    card("Funnel", options, editor(steps), source ? answer(source, bars) : hint),
-    source.data?.breakdown && card("Breakdown", null, answer(source, breakdown)),
-    notes(otherNotes(source.data)),
+    card("Funnel", options, stepList(dimensions), source && answer(source, show)),
+    by &&
+      source.data?.breakdown?.length > 0 &&
+      card("Breakdown", null, answer({ ...source, working: null }, (data) => breakdown(data, source, by, more))),
+    ["reached", "dropped"].includes(get("people")) && listed(query, step, window, by),
   ];
 }
 
-function editor(steps) {
-  // Suggestions come from the store. Without it, steps can still be typed.
-  const common = (by) =>
-    ask(`steps ${by}`, "breakdown", { ...scope(), by, limit: 30 }, 60).data?.breakdown.map((row) => row.value) ?? [];
-  const [types, pages] = [common("event_type"), common("page").filter((page) => page.startsWith("/"))];
-  const chip = (step, at) =>
-    h(
-      "a.chip",
-      { href: here({ step: steps.toSpliced(at, 1) }), title: "Remove this step" },
-      h("span", `${at + 1}. `, h("b", step)),
-    );
-  const add = (fields, element) => {
-    element.reset();
-    return { step: [...steps, fields.get("step").trim()] };
-  };
-  const offers = types.filter((type) => !steps.includes(type)).slice(0, 6);
-  return [
-    h(
-      "div.filters",
-      steps.map(chip),
-      form(
-        add,
-        h("input", {
-          name: "step",
-          list: "steps",
-          required: true,
-          placeholder: "event or /page",
-          "aria-label": "Next step",
-        }),
-        h(
-          "datalist",
-          { id: "steps" },
-          [...types, ...pages].map((value) => h("option", { value })),
-        ),
-        h("button", "Add step"),
-      ),
-    ),
-    h(
-      "p.offers",
-      offers.map((type) => h("a", { key: type, href: here({ step: [...steps, type] }) }, `+ ${type}`)),
-    ),
-  ];
-}
-
-function bars(data) {
-  const { steps } = data;
-  const bar = (step, at) =>
-    h(
+function bars({ steps }, source) {
+  const bar = (step, at) => {
+    const [before, nth] = [steps[at - 1], at + 1];
+    const lost = before ? before.users - step.users : 0;
+    const users = counted(step.users, h("b", exact(step.users)), { people: "reached", nth });
+    const pace = `${percent(step.step_rate)} of the step before, a median of ${duration(step.median_seconds)} later`;
+    return h(
       "li",
-      h("p", h("b", step.step), h("span", h("b", exact(step.users)), ` · ${percent(step.rate)}`)),
-      h("div.track", { style: `--share: ${step.rate ?? 0}; --before: ${steps[at - 1]?.rate ?? 0}` }),
-      at > 0 &&
-        step.users > 0 &&
-        h("small", `${percent(step.step_rate)} of the step before, a median of ${duration(step.median_seconds)} later`),
+      h("p", h("b", step.step), h("span", users, ` · ${percent(step.rate)}`)),
+      h("div.track", { style: `--share: ${step.rate ?? 0}; --before: ${before?.rate ?? 0}` }),
+      before &&
+        h(
+          "div.between",
+          h("small", step.users > 0 && pace),
+          lost > 0 && h("small", counted(lost, `${exact(lost)} dropped out`, { people: "dropped", nth: at })),
+        ),
     );
-  return [h("ol.funnel", steps.map(bar)), caveat(data)];
+  };
+  const sheet = (data) => ({
+    columns: fields("step", "users", "rate", "step_rate", "median_seconds"),
+    rows: data.steps,
+    truncated: false,
+  });
+  return [h("ol.funnel", steps.map(bar)), foot(download("funnel", source, sheet))];
 }
 
-function breakdown(data) {
-  const columns = [
-    ["Began", (row) => row.steps[0].users, count],
-    ["Finished", (row) => row.steps.at(-1).users, count],
-    ["Rate", (row) => row.steps.at(-1).rate, percent],
+function breakdown(data, source, by, more) {
+  const columns = data.steps.map(({ step }, at) => [
+    h("span", { title: step }, `${at + 1}. ${step}`),
+    (row) => row,
+    ({ value, steps: { [at]: it } }) => [
+      counted(it.users, roundedCount(it.users), { people: "reached", nth: at + 1, row: value }),
+      at > 0 && h("small.change.muted", percent(it.rate)),
+    ],
+  ]);
+  const sheet = ({ steps, breakdown: rows }) => {
+    const column = (name, at) => [`${at + 1}. ${steps[at].step}: ${name}`, (row) => row.steps[at][name]];
+    return { columns: [[by, (row) => row.value], ...steps.flatMap((_, at) => [column("users", at), column("rate", at)])], rows };
+  };
+  return [
+    sideways(ranking(by, data.breakdown, columns, (value) => narrowed(by, value), (row) => row.steps[0].users)),
+    foot(more(data.truncated), download(`funnel by ${by}`, source, sheet, { limit: MOST_ROWS })),
   ];
-  return ranking(get("by") || "value", data.breakdown, columns);
+}
+
+function listed(query, step, window, by) {
+  const [kind, nth, value] = [get("people"), get("nth"), get("row")];
+  const who = `${kind === "reached" ? "Reached" : "Went no further than"} step ${nth}, ${step[nth - 1]}`;
+  const row = value && ` · ${by} is ${label(by, value)}`;
+  return people(query, "funnel", { step, window, [kind]: nth, by: value && by, value }, who + row);
 }

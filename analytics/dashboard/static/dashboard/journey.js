@@ -1,15 +1,18 @@
 // One person's sessions, event by event.
 import { ask } from "./api.js";
 import { h } from "./dom.js";
+import { download, fields, MOST_ROWS } from "./download.js";
 import { duration, exact, label, plural, time } from "./format.js";
-import { answer, card, caveat, form, notes, otherNotes, quiet } from "./parts.js";
+import { answer, card, caveat, foot, form, growing, quiet } from "./parts.js";
+import { nothing, remarks } from "./results.js";
 import { get, here } from "./state.js";
 
 export function journey(query) {
   const user = get("user");
-  const source = user && query("journey", { user }, 5);
+  const { limit, more } = growing(500, { most: MOST_ROWS, text: "Show more, from earlier" });
+  const source = user && query("journey", { user, limit }, { seconds: 5 });
   const search = form(
-    (fields) => ({ user: fields.get("user") }),
+    (fields) => ({ user: fields.get("user"), rows: "" }),
     h("input", {
       name: "user",
       ".value": user,
@@ -19,11 +22,28 @@ export function journey(query) {
     }),
     h("button", "Show"),
   );
-  const show = (data) => [
-    caveat(data),
-    data.sessions.length ? data.sessions.map(session) : quiet("The archive has no events of this user in this period."),
-  ];
-  return [card("Journey", search, source ? answer(source, show) : suggestions()), notes(otherNotes(source.data))];
+  const show = (data) => {
+    const events = data.sessions.reduce((sum, { timeline }) => sum + timeline.length, 0);
+    const extent = `${data.truncated ? "The newest " : ""}${plural(events, "event")}, in ${plural(data.sessions.length, "session")}`;
+    const file = download(`journey ${data.user}`, source, sheet, { limit: MOST_ROWS });
+    return [
+      // The link stands in for the note that tells the command line how to get more.
+      remarks(data, (note) => !note.includes("--limit")),
+      caveat(data),
+      events
+        ? [h("div.extent", foot(h("span", extent), more(data.truncated), file)), data.sessions.map(session)]
+        : nothing("There are no events of this user"),
+    ];
+  };
+  return card("Journey", search, source ? answer(source, show) : suggestions());
+}
+
+function sheet({ sessions }) {
+  const rows = sessions.flatMap(({ site, started_at, timeline }) =>
+    timeline.map((event) => ({ ...event, site, session_started_at: started_at })),
+  );
+  const own = ["event_type", "page", "url", "title", "element", "revenue", "currency", "properties", "event_id"];
+  return { columns: fields("timestamp", "site", "session_started_at", ...own), rows };
 }
 
 /** They come from Kafka. Without it, an id can still be typed. */
@@ -41,6 +61,7 @@ function suggestions() {
 
 function session(it) {
   const facts = [
+    !get("site") && it.site,
     it.user_id,
     it.channel,
     it.referrer,
@@ -51,6 +72,7 @@ function session(it) {
   ];
   return h(
     "article.session",
+    { key: `${it.site} ${it.started_at}` },
     h(
       "h3",
       time(it.started_at, "moment"),
