@@ -37,6 +37,7 @@ def unreachable(settings):
         yield settings.replace(kafka={"bootstrap_servers": address}, collector={"kafka_timeout": "200ms"})
 
 
+@pytest.mark.slow
 def test_each_200_counts_once_and_in_order_through_an_outage_and_a_kill(offline, spawn):
     kafka, acknowledged, done = LocalKafka(offline.data_dir, throwaway=True), defaultdict(list), threading.Event()
     target = SimpleNamespace(url=None)
@@ -131,7 +132,10 @@ def test_a_disk_that_takes_no_more_gives_503(offline, spawn):
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit another process's files")
 def test_the_collector_starts_on_a_full_disk_and_goes_on_when_there_is_room(offline, spawn):
-    limited = partial(spawn, program=("prlimit", "--fsize=3000:unlimited", *COMMAND))
+    # Python would cache bytecode that the limit had cut short, and every later import of it would fail.
+    limited = partial(
+        spawn, program=("env", "PYTHONDONTWRITEBYTECODE=1", "prlimit", "--fsize=3000:unlimited", *COMMAND)
+    )
     collector = start_collector(limited, offline)
     assert post(collector, {"userId": "a"}).body["code"] == "spool_failed"
     assert "The spool cannot be opened" in collector.log()
