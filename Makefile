@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test lint bench chaos
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo quick test lint bench chaos
 
 install: $(INSTALLED)
 
@@ -16,8 +20,11 @@ $(INSTALLED): pyproject.toml
 demo: install
 	@$(BIN)/clickstream up --demo
 
+quick: install
+	$(PYTEST) --numprocesses 2 -m 'not slow'
+
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) --numprocesses 3 --durations 25
 
 lint: install
 	$(BIN)/ruff check .

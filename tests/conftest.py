@@ -1,5 +1,5 @@
+import gc
 import os
-import subprocess
 import uuid
 from collections import Counter
 from functools import partial
@@ -10,15 +10,16 @@ import pytest
 from clickstream.admin.local import LocalKafka
 from clickstream.admin.topics.changes import apply_topics
 from clickstream.common import Settings
-from support import COMMAND, oracle
+from support import oracle, warm
 from support.containers import has_docker, kafka_container, postgres_container
 from support.pipeline import environment
-from support.postgres import Postgres, new_database
+from support.postgres import SharedPostgres, new_database
 from support.registry import Gateway, apicurio
 from support.s3 import S3
 
 # As the command line sets them. Idle threads would only spin against the other tests.
 os.environ["POLARS_MAX_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+gc.set_threshold(20_000)  # At the default, it walks all that is imported again and again.
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -31,6 +32,19 @@ LONG = (
     *("analytics/queries/test_spark", "consumers/tables/test_equality", "admin/local/test_up", "test_install"),
 )
 
+SERVERS = {"kafka", "postgres_url", "s3", "registry_port", "browser"}
+
+
+def pytest_itemcollected(item):
+    """A test that takes a server from a fixture is `slow` without saying so."""
+    chosen = item.callspec.params if hasattr(item, "callspec") else {}
+    if (
+        SERVERS.intersection(item.fixturenames)
+        or chosen.get("database") == "postgresql"
+        or chosen.get("storage") == "s3"
+    ):
+        item.add_marker("slow")
+
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
@@ -39,6 +53,10 @@ def pytest_collection_modifyitems(items):
     places = {name: place for place, (name, _) in enumerate(files.most_common())}
     places |= {f"tests/{name}": 12 * number - 0.5 for number, name in enumerate(LONG)}
     items.sort(key=lambda item: places[item.nodeid.partition(".py")[0]])
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +83,7 @@ def kafka(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres_url():
-    with postgres_container() if has_docker() else Postgres() as server:
+    with postgres_container() if has_docker() else SharedPostgres() as server:
         yield server.url
 
 
@@ -134,15 +152,16 @@ def settings(kafka, offline):
 
 @pytest.fixture
 def spawn(tmp_path):
-    """Start a command, whose output `process.log()` gives. It is killed when the test ends."""
+    """Start a command, whose output `process.log()` gives. It is killed when the test ends.
+
+    With `program=support.COMMAND`, it runs in a new interpreter and not in a fork.
+    """
     processes = []
 
-    def start(settings, *arguments, program=COMMAND):
+    def start(settings, *arguments, program=warm.COMMAND):
         log = tmp_path / f"process-{len(processes)}.log"
         with log.open("w") as output:
-            process = subprocess.Popen(
-                [*program, *map(str, arguments)], env=environment(settings), stdout=output, stderr=output
-            )
+            process = warm.start([*program, *arguments], env=environment(settings), stdout=output, stderr=output)
         process.log = log.read_text
         processes.append(process)
         return process

@@ -9,6 +9,8 @@ import pytest
 
 from support import ROOT, require
 
+pytestmark = pytest.mark.slow
+
 CLICKS = "user_id,ts,url\na,2026-01-01T10:00:00Z,/\na,2026-01-01T10:01:00Z,/buy\nb,2026-01-01T10:02:00Z,/\n"
 
 

@@ -19,6 +19,8 @@ from support import ROOT, require
 from support.pipeline import cli, environment, read_topic
 from support.plans import write_plan
 
+pytestmark = pytest.mark.slow
+
 PROJECT = tomllib.loads((ROOT / "client/pyproject.toml").read_text())["project"]
 # What a service may be held to, and the whole cannot be installed beside.
 OLD = list(map(Requirement, ["sqlalchemy<2.1", "pydantic<2.14", "numpy<2", "pyarrow<27"]))

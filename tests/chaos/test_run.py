@@ -34,6 +34,7 @@ def test_a_schedule_follows_its_seed_and_never_loses_the_tail_after_a_replay():
 
 
 @pytest.mark.timeout(1500)  # Each wait has a limit of its own, which names what is stuck.
+@pytest.mark.slow
 def test_a_short_schedule_breaks_no_guarantee(tmp_path):
     result = run(tmp_path, 1, "postgresql", *schedule.named(1, "postgresql", SHORT))
     assert result.anomalies == {}, f"The logs and the history are in {tmp_path}"

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from support import ROOT, require, wait_for
+from support import COMMAND, ROOT, require, wait_for
 
 DEPLOY = ROOT / "deploy"
 ALL = [rule for group in yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"] for rule in group["rules"]]
@@ -17,6 +17,7 @@ PAGE = ROOT / "docs" / "monitoring.md"
 
 
 @pytest.mark.parametrize("arguments", [("check", "config", DEPLOY / "prometheus.yml"), ("test", "rules", *CASES)])
+@pytest.mark.slow
 def test_promtool_accepts_the_files_and_each_alert_fires_only_when_it_should(arguments):
     require(shutil.which("promtool"), "promtool")
     done = subprocess.run(["promtool", *arguments], capture_output=True, text=True)
@@ -32,7 +33,7 @@ def test_each_alert_is_tested_firing_and_silent_and_is_documented():
 
 
 def test_a_worker_serves_each_metric_and_label_that_the_rules_name_and_all_are_documented(settings, spawn):
-    worker = spawn(settings, "work", "metrics")
+    worker = spawn(settings, "work", "metrics", program=COMMAND)  # A fork has the metrics of every module.
     wait_for(lambda: "Reading partitions" in worker.log())
     with urlopen(re.search(r"http://127\.0\.0\.1:\d+", worker.log())[0] + "/metrics") as reply:
         families = list(text_string_to_metric_families(reply.read().decode()))

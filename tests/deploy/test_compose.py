@@ -27,6 +27,8 @@ from support.collector import post, request
 from support.pipeline import cli_json
 from support.postgres import Postgres
 
+pytestmark = pytest.mark.slow
+
 BROKERS = ["kafka-1", "kafka-2", "kafka-3"]
 
 

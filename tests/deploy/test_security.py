@@ -40,6 +40,8 @@ from clickstream.schemas import ClickEvent
 from support import ROOT, wait_for
 from support.pipeline import cli, cli_json, drain, read_topic, send_raw
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "correct-horse-battery"
 
 # The least that each job needs, as (operation, resource). docs/deployment.md lists the same.

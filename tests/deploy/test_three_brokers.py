@@ -15,6 +15,8 @@ from clickstream.schemas import ClickEvent, decode
 from support import wait_for
 from support.pipeline import cli_json, read_topic
 
+pytestmark = pytest.mark.slow
+
 TOPIC = "website-clicks"
 USERS = 200
 

@@ -23,12 +23,14 @@ def on_seeds(sqlite, postgresql):
 
 
 def wait_for(condition, seconds=90):
-    """The condition's first true value."""
+    """The condition's first true value. A costly one is asked less often, to leave the CPU to what is awaited."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        used = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"still false after {seconds} s: {condition}"
-        time.sleep(0.05)
-    return value
+        time.sleep(min(0.05 + 8 * (time.thread_time() - used), 0.5))
 
 
 def require(present, what):

@@ -18,6 +18,8 @@ _AS_ROOT = os.geteuid() == 0
 
 
 class Postgres:
+    options = "-c fsync=off"
+
     def __enter__(self):
         parent = Path(tempfile.gettempdir(), "clickstream-tools") if _AS_ROOT else None
         self._programs = toolchain.conda_packages("postgresql", ["postgresql >=17,<19"], parent) / "bin"
@@ -32,7 +34,7 @@ class Postgres:
         return self
 
     def start(self):
-        options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
+        options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= {self.options}"
         self._run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
 
     def crash(self):
@@ -45,7 +47,14 @@ class Postgres:
 
     def _run(self, program, *arguments):
         command = [self._programs / program, *arguments, "-D", "data"]
-        subprocess.run(command, cwd=self._folder, user="nobody" if _AS_ROOT else None, check=True)
+        user = "nobody" if _AS_ROOT else None
+        subprocess.run(command, cwd=self._folder, user=user, stdout=subprocess.DEVNULL, check=True)
+
+
+class SharedPostgres(Postgres):
+    """For hundreds of databases, each used for seconds. Autovacuum would start a process for each, every minute."""
+
+    options = f"{Postgres.options} -c autovacuum=off"
 
 
 def new_database(url):

@@ -13,6 +13,7 @@ from support import wait_for
 from support.pipeline import cli, cli_json, read_topic
 
 
+@pytest.mark.slow
 def test_the_cluster_avoids_taken_ports_keeps_its_data_and_restarts_a_dead_broker(offline):
     assert cli_json(offline, "kafka", "status", status=1) == {"bootstrap_servers": None, "brokers": []}
     with ExitStack() as stack:
@@ -58,6 +59,7 @@ def test_java_is_found_behind_a_shim(tmp_path, monkeypatch):
     assert (toolchain.java().parent.parent / "lib" / "modules").is_file()
 
 
+@pytest.mark.slow
 def test_without_java_and_maven_they_come_from_conda_forge(tmp_path, monkeypatch):
     which = shutil.which
     monkeypatch.setattr(shutil, "which", lambda name, **how: None if name in ("java", "mvn") else which(name, **how))

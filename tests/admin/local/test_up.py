@@ -9,15 +9,18 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
+import pytest
 
 from clickstream.admin.local import LocalKafka
 from clickstream.analytics import stats
 from clickstream.common import Settings
 from clickstream.common.times import DAY, HOUR, now_ms
 from clickstream.consumers.store import Store, tables
-from support import require, wait_for
+from support import COMMAND, require, wait_for
 from support.collector import post, request
 from support.pipeline import cli, cli_json, drain
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_restarts_what_dies_stops_cleanly_and_carries_on(offline, spawn):
@@ -30,7 +33,7 @@ def test_the_demo_restarts_what_dies_stops_cleanly_and_carries_on(offline, spawn
         return stats(demo, check_lag=False)["totals"]["events"]
 
     try:
-        up = spawn(offline, "up", "--demo")
+        up = spawn(offline, "up", "--demo", program=COMMAND)
         wait_for(lambda: "--demo stats" in up.log())
         wait_for(counted)
         assert "already running" in cli(offline, "up", "--demo", status=1).stderr

@@ -71,6 +71,7 @@ def cut_power(kafka, synced):
     kafka.start()
 
 
+@pytest.mark.slow
 def test_every_record_counts_once_after_kafka_has_lost_its_tail(own_kafka, offline, tmp_path, spawn):
     """One power cut, under four pipelines that had read different amounts."""
     level, behind, ahead, running = all_four = [on_its_own(offline, own_kafka, tmp_path / name) for name in "abcd"]

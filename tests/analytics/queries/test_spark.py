@@ -4,6 +4,8 @@ import re
 from itertools import permutations
 from random import Random
 
+import pytest
+
 from clickstream.admin import build_tables
 from clickstream.analytics import explore, funnel, retention
 from support import ROOT
@@ -11,6 +13,8 @@ from support.archive import write_archive
 from support.oracle import HOUR
 from support.people import START, traffic
 from support.spark import run_on_spark
+
+pytestmark = pytest.mark.slow
 
 PAGE = (ROOT / "docs/tables.md").read_text()
 STEPS = ["/pricing", "signup", "purchase"]

@@ -17,7 +17,7 @@ from clickstream.common.kafka.cluster import Cluster
 from clickstream.common.kafka.properties import client_properties
 from clickstream.common.web import serving
 from clickstream.schemas import ClickEvent, encode
-from support import oracle, wait_for
+from support import COMMAND, oracle, wait_for
 from support.pipeline import (
     cli,
     drain,
@@ -156,7 +156,7 @@ def test_a_recreated_topic_stops_a_running_worker_until_the_epoch_is_raised(sett
 
 
 def test_sigterm_commits_what_was_read(settings, spawn):
-    worker = spawn(settings.replace(worker={"commit_every": "1h"}), "work", "metrics")
+    worker = spawn(settings.replace(worker={"commit_every": "1h"}), "work", "metrics", program=COMMAND)
     wait_for(lambda: "Reading partitions" in worker.log())
     # The warning shows that the record has been read. Nothing but the signal can commit it.
     send_raw(settings, [json.dumps({"timestamp": NOON}).encode()], key=b"a", partition=1)

@@ -225,6 +225,7 @@ def test_a_full_queue_raises_at_once_or_after_the_timeout(down):
         producer.close()
 
 
+@pytest.mark.slow
 def test_it_starts_while_kafka_is_down_and_delivers_once_it_is_up(offline, caplog):
     cluster, settings = LocalKafka(offline.data_dir, throwaway=True), offline.replace(topic={"partitions": 1})
     try:

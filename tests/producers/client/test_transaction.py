@@ -208,6 +208,7 @@ def test_a_missing_topic_is_named(settings):
         commit(producer, click("a"))
 
 
+@pytest.mark.slow
 def test_the_acl_on_transactional_ids_is_needed_and_named(offline):
     authorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
     properties = {"authorizer.class.name": authorizer, "allow.everyone.if.no.acl.found": "true"}

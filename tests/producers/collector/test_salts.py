@@ -125,6 +125,7 @@ def test_only_a_cookieless_source_needs_the_topic_and_it_must_delete_on_time(set
     assert read_topic(settings, name) == []
 
 
+@pytest.mark.slow
 def test_kafka_deletes_a_salt_from_its_disk_with_no_collector_running(offline, monkeypatch):
     hurried = {"log.retention.check.interval.ms": 200, "log.initial.task.delay.ms": 0, "log.segment.delete.delay.ms": 0}
     kafka = LocalKafka(offline.data_dir, throwaway=True, properties=hurried)

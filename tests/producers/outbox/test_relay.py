@@ -157,6 +157,7 @@ def test_a_drain_ends_when_another_relay_has_emptied_the_table(settings, shop):
         assert connection.execute(leases.table.select()).all() == []
 
 
+@pytest.mark.slow
 def test_rows_wait_while_kafka_is_down_and_are_then_sent_once(offline, shop, monkeypatch):
     monkeypatch.setattr(rounds, "_SLOW_SECONDS", 0.2)
     cluster = LocalKafka(offline.data_dir, throwaway=True)
