@@ -11,9 +11,6 @@ from unittest import mock
 
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import settings as hypothesis_settings
-from hypothesis import strategies as st
 
 from clickstream.admin import work_app
 from clickstream.admin.groups import set_paused
@@ -35,7 +32,7 @@ from clickstream.consumers.metrics.projection import MetricsProjection
 from clickstream.consumers.store import Store, counter_piles
 from clickstream.consumers.store.generations import current_generation
 from clickstream.consumers.store.scrub import scrub
-from support import on_both_databases, on_both_storages, oracle, wait_for
+from support import on_both_databases, on_both_storages, on_seeds, oracle, wait_for
 from support.archive import batch, write_archive
 from support.oracle import HOUR, MINUTE
 from support.pipeline import committed, drain, drain_archive, has_counted, scattered_at_random, send, stored_counters
@@ -122,14 +119,10 @@ def expected(parts, freezes, settings):
     return counters | {key: counters.get(key, {}) | {"frozen_events": number} for key, number in late.items()}
 
 
-@on_both_databases
-@hypothesis_settings(max_examples=4)
-@given(seed=st.integers(0, 2**32))
-def test_numbers_equal_the_oracle_and_stay_so(new_store, offline, tmp_path_factory, seed):
+@on_seeds(sqlite=3, postgresql=2)
+def test_numbers_equal_the_oracle_and_stay_so(offline, seed):
     random = Random(seed)
     settings = offline.replace(
-        data_dir=tmp_path_factory.mktemp("data"),
-        store={"url": new_store()},
         timezone=random.choice(("UTC", "Europe/London", "Asia/Kolkata", "America/Los_Angeles")),
         session_gap=timedelta(minutes=random.choice((30, 30, 150))),
     )

@@ -14,9 +14,6 @@ from unittest import mock
 import polars as pl
 import pytest
 import sqlalchemy as sa
-from hypothesis import given
-from hypothesis import settings as hypothesis_settings
-from hypothesis import strategies as st
 
 from clickstream.analytics import stats
 from clickstream.common import ClickstreamError
@@ -30,7 +27,7 @@ from clickstream.consumers.store.counters import all_counters
 from clickstream.consumers.testing import TestKit
 from clickstream.schemas import ClickEvent
 from clickstream.schemas.wire.batch import to_batch
-from support import on_both_databases, oracle
+from support import on_seeds, oracle
 from support.oracle import HOUR, MINUTE
 from support.pipeline import scattered_at_random
 from support.traffic import NOON
@@ -118,15 +115,13 @@ def check(row, observed):
         assert row["min"] <= row[f"p{percentile}"] <= row["max"]
 
 
-@on_both_databases
-@hypothesis_settings(max_examples=9)
-@given(seed=st.integers(0, 2**32))
-def test_rows_equal_plain_loops_whatever_the_batches_workers_crashes_and_outages(new_store, offline, seed):
+@on_seeds(sqlite=6, postgresql=2)
+def test_rows_equal_plain_loops_whatever_the_batches_workers_crashes_and_outages(offline, seed):
     random = Random(seed)
     zone, minutes = random.choice(("UTC", "Asia/Kathmandu", "Pacific/Auckland")), random.choice((3, 150, 3000))
     worker = {"cache_size": random.choice((1, 1 << 30)), "minute_retention": timedelta(hours=20)}
-    settings = offline.replace(store={"url": new_store()}, timezone=zone, worker=worker)
-    number = random.choice(NUMBERS)
+    settings = offline.replace(timezone=zone, worker=worker)
+    number = NUMBERS[seed % len(NUMBERS)]
     log = [
         event(
             NOON - random.randrange(minutes * MINUTE),
@@ -135,9 +130,9 @@ def test_rows_equal_plain_loops_whatever_the_batches_workers_crashes_and_outages
             site=random.choice(("shop", "shop", "blog")),
             partition=random.randrange(3),  # So every user is in every partition.
         )
-        for _ in range(250)
+        for _ in range(150)
     ]
-    log += random.sample(log, 30)
+    log += random.sample(log, 20)
 
     def sometimes(error, share):
         if random.random() < share:

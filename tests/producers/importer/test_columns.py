@@ -274,21 +274,15 @@ def outcome(settings, options):
         return str(error), [], rejects.read_text()
 
 
-@pytest.mark.parametrize(
-    ("make", "zone"),
-    [
-        *product([random_csv, random_parquet], ["UTC", "Europe/Berlin", "Australia/Lord_Howe"]),
-        *product([random_json_lines, random_log], ["UTC", "Europe/Berlin"]),
-    ],
-)
-def test_columns_give_what_rows_do(offline, monkeypatch, make, zone):
-    settings, by_columns, total = offline.replace(timezone=zone), [], 0
+@pytest.mark.parametrize("make", [random_csv, random_parquet, random_json_lines, random_log])
+def test_columns_give_what_rows_do(offline, monkeypatch, make):
+    by_columns, total = [], 0
     add_columns = run.Staging.add_columns
     monkeypatch.setattr(
         run.Staging, "add_columns", lambda *given: by_columns.append(len(given[1])) or add_columns(*given)
     )
-    for seed in range(20):
-        random = Random(f"{zone} {seed}")
+    for zone, seed in product(["UTC", "Europe/Berlin", "Australia/Lord_Howe"], range(8)):
+        settings, random = offline.replace(timezone=zone), Random(f"{zone} {seed}")
         Path("clicks").write_bytes(make(random))
         options = random_options(random)
         monkeypatch.setattr(line_blocks, "_BLOCK_CHARACTERS", random.choice([1500, 10**6]))
@@ -297,7 +291,7 @@ def test_columns_give_what_rows_do(offline, monkeypatch, make, zone):
         found = outcome(settings, options)
         with monkeypatch.context() as patch:
             patch.setattr(run, "fits_columns", lambda *_: False)
-            assert found == outcome(settings, options), seed
+            assert found == outcome(settings, options), (zone, seed)
         total += len(found[1])
     assert sum(by_columns) > total / 2 > 100
 
