@@ -4,7 +4,7 @@ import { isThisYear, time } from "./format.js";
 
 const LABEL_GAP = 28;
 const RIGHT_PADDING = 24;
-const TICK_MINUTES = [1, 5, 10, 15, 30, 60, 120, 180, 360, 720];
+const TICK_MINUTES = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720];
 const ruler = document.createElement("canvas").getContext("2d");
 
 function widest(font, texts) {

@@ -107,8 +107,8 @@ function summary(source) {
     h(
       "div.caption",
       h(
-        "div",
-        data.totals.events > 0 && h("p.key.visitors", reason && `${reason} `, people),
+        "div.keys",
+        current === "visitors" && data.totals.events > 0 && h("p.key", { key: "who" }, reason && `${reason} `, people),
         h("p.key", previous ? `Against ${between(previous.from, previous.to)}` : "No earlier period to compare with"),
       ),
       data.grains.length > 1 && tabs("every", grains, every),

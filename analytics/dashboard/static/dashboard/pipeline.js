@@ -53,7 +53,7 @@ function panel(name, controls, source, show) {
   const isHeld = Boolean(isOpen) && last?.search === source.search && !last.stale;
   const held = isHeld ? last : { ...source, working: null };
   shown.set(name, held);
-  const remark = isHeld && h("p.key.held", { key: "held" }, "Paused while a row is open");
+  const remark = isHeld && h("p.key.held", { key: "held" }, "Paused while open");
   return card(
     name,
     [remark, controls],
@@ -182,10 +182,10 @@ function letters({ letters, held, searched, truncated }, source, { more, fewer }
         h("pre", letter.value),
       ),
     ),
-    h("p.key", "These are the newest open ones. ", all, ", and ", h("code", "dlq redrive"), " tries them again."),
     foot(
       more(truncated),
       fewer,
+      h("p.key", "These are the newest open ones. ", all, ", and ", h("code", "dlq redrive"), " tries them again."),
       download("dead letters", source, (data) => sheetOf(data.letters), { limit: MOST_ROWS }),
     ),
   ];

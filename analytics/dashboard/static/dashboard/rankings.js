@@ -32,7 +32,8 @@ export function breakdown(name, dimensions, measure, overview) {
     const address = isOwn ? null : (value) => explore(range, { filter: filter(value) });
     const bar = (row) => row[data.sort] ?? columns[0].value(row);
     const cells = columns.map(({ name, value, show }) => [name, (row) => row, (row) => show(value(row), row)]);
-    const own = data.notes.filter((note) => overview && !overview.notes.includes(note) && !isOfWidening(note));
+    const isSaid = (note) => overview.notes.includes(note) || isOfWidening(note) || note === hourly(data.by);
+    const own = overview ? data.notes.filter((note) => !isSaid(note)) : [];
     return [
       range && h("p.key.range", `Whole hours: ${between(data.from, data.to)}`),
       h("div.fitted", { class: cells.length > 4 && "wide" }, ranking(data.by, rows.slice(0, limit), cells, address, bar)),
@@ -44,6 +45,7 @@ export function breakdown(name, dimensions, measure, overview) {
 }
 
 const isOfWidening = (note) => note.startsWith("The range was widened");
+const hourly = (by) => `${by} is kept by the hour, not by the minute.`;
 
 /** Rates are not sorted by, or rows of one session would lead. Only one type of event is a page view. */
 const sortFor = (by, measure) =>
