@@ -14,7 +14,7 @@ DEFAULT_FILE = Path("clickstream.toml")
 _PREFIX = "CLICKSTREAM_"
 # Kubernetes sets variables such as CLICKSTREAM_PORT for any service named clickstream.
 _SERVICE_LINK = re.compile(r"(?!.*__)CLICKSTREAM(_\w+)?_(SERVICE_(HOST|PORT)\w*|PORT(_\d+_\w+)?)")
-_ONLY_TEXT = ("visitor_key", "bootstrap_servers", "password")
+_ONLY_TEXT = ("visitor_key", "erasure_key", "bootstrap_servers", "password")
 
 
 def read_file(file: str | Path | None) -> dict[str, Any]:

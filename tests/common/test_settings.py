@@ -91,9 +91,12 @@ def test_the_environment_overrides_the_file_key_by_key(monkeypatch):
 
 
 @pytest.mark.parametrize("password", ["[x7}", "{}"])
-def test_a_password_that_starts_with_a_bracket_is_text(monkeypatch, password):
-    monkeypatch.setenv("CLICKSTREAM_DASHBOARD__PASSWORD", password)
-    assert load_settings().dashboard.password.get_secret_value() == password
+def test_a_secret_that_starts_with_a_bracket_is_text(monkeypatch, password):
+    for name in ("DASHBOARD__PASSWORD", "VISITOR_KEY", "ERASURE_KEY"):
+        monkeypatch.setenv(f"CLICKSTREAM_{name}", password)
+    settings = load_settings()
+    secrets = settings.dashboard.password, settings.visitor_key, settings.erasure_key
+    assert [secret.get_secret_value() for secret in secrets] == [password] * 3
 
 
 def test_kubernetes_service_variables_are_no_settings(monkeypatch):
