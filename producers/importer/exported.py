@@ -40,7 +40,7 @@ def is_exported(table: Table) -> bool:
 
 class ExportConverter:
     def __init__(self, table: Table, options: ImportOptions, redactor: Redactor | None = None) -> None:
-        self._is_escaped, self._site = table.format.startswith("CSV"), options.site
+        self._is_escaped, self._site = table.format == "CSV", options.site
         self._defaults = {"origin": "import", "received_at": now_ms()}
         self.rules = Rules(
             required=("event_id", "event_type", "site", "timestamp"),

@@ -37,6 +37,8 @@ class Opened(NamedTuple):
     chosen: Mapping[str, str]
     """The user's choice of columns, less those that have already been applied to a log."""
     is_log: bool = False
+    encoding: str | None = None
+    """That of text, unless it is UTF-8."""
 
 
 class Opener:
@@ -62,9 +64,7 @@ class Opener:
         if not (head := file.head(20)):
             raise ClickstreamError("It is empty.")
         found = self._text(file, head)
-        if file.encoding == "utf_8":
-            return found
-        return found._replace(table=found.table._replace(format=f"{found.table.format} in {file.encoding}"))
+        return found if file.encoding == "utf_8" else found._replace(encoding=file.encoding)
 
     def _text(self, file: TextFile, head: list[str]) -> Opened:
         if self._format:

@@ -148,11 +148,11 @@ class _Reading:
         self._page_views = 0
 
     def read(self, number: int, file: Path, name: str) -> None:
-        table, layout, chosen, is_log = self._opener.open(file)
+        table, layout, chosen, is_log, encoding = self._opener.open(file)
         is_export = is_exported(table) and not chosen
         columns = [column for column in table.columns if not (is_export and column[1:])]
         found = mapping.choose_columns(columns, chosen, layout)
-        report, shown = self._report, table.format
+        report, shown = self._report, f"{table.format} in {encoding}" if encoding else table.format
         if layout:
             report.layouts[name], shown = layout.name, f"{shown} from {layout.title}"
         report.mappings[name] = mapping.describe(found.fields)

@@ -241,6 +241,13 @@ def test_a_csv_cell_has_the_type_that_the_plan_gives_it(settings, mode):
     assert len({each.event_id for each in stored_events(settings)}) == 4
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_csv_cell_gets_its_type_in_any_encoding(offline, encoding):
+    Path("a.csv").write_text("user,time,event,price\nzoë,2026-03-01,purchase,19.9\n", encoding)
+    report = check_files(planned(offline), ["a.csv"], ImportOptions())
+    assert (report["events"], report["wrong"]) == (1, 0)
+
+
 def test_a_csv_number_that_could_be_two_is_not_guessed(offline):
     Path("a.csv").write_text("user,time,event,price\nann,2026-03-01,purchase,1.234\n")
     assert "the column price '1.234'" in cli(planned(offline), "plan", "check", "a.csv", status=1).stderr
