@@ -17,7 +17,7 @@ from ...common.times import from_ms
 from ...consumers.runtime.letters import Letter
 from ...producers.importer.json_rows import is_json, read_json
 from ...producers.importer.table import Row
-from ...producers.importer.text_file import TextFile
+from ...producers.importer.text_file import open_text
 from ...producers.violations import Gate
 from ...schemas import ClickEvent, decode, values
 from ...schemas.privacy import Privacy
@@ -110,12 +110,7 @@ def _as_event(letter: Letter, message: Message) -> dict[str, Any]:
 
 
 def _rows(file: Path, faults: list[tuple[int, str]]) -> Iterator[Row]:
-    try:
-        text = TextFile(file, None)
-    except OSError as error:
-        raise ClickstreamError(f"{file} cannot be read: {error.strerror}.") from None
-    except ClickstreamError:
-        raise ClickstreamError(f"{file} is not text in a known encoding. Save it as UTF-8.") from None
+    text = open_text(file)
     if not is_json(text.head(20)):
         raise ClickstreamError(f"{file} has no JSON. It must have the lines that `dlq export` writes.")
     for row in read_json(text, {*JSON_NAMES, _ID, _ERROR}.__contains__).rows():

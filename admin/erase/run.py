@@ -21,7 +21,7 @@ from ...consumers.erasure.store import FILES, read_pending
 from ...consumers.erasure.topic import make_list_topic, publish, read_erasures, read_list
 from ...consumers.runtime.groups import Groups
 from ...consumers.store import Store
-from ...producers.importer.text_file import TextFile
+from ...producers.importer.text_file import open_text
 from ..replay import not_recountable
 from .finishing import alone, finish, lost_erasures, restore_list
 from .report import days_of, kafka_copies, moment, out_of_reach
@@ -98,12 +98,7 @@ def list_erasures(settings: Settings) -> list[dict[str, Any]]:
 
 def read_ids(file: Path) -> list[str]:
     """One on each line. Nothing is guessed, since a misread id would leave its person unerased."""
-    try:
-        lines = [(number, text) for number, line in TextFile(file, None).lines() if (text := line.strip())]
-    except OSError as error:
-        raise ClickstreamError(f"{file} cannot be read: {error.strerror}.") from None
-    except ClickstreamError:
-        raise ClickstreamError(f"{file} is not text in a known encoding. Save it as UTF-8.") from None
+    lines = [(number, text) for number, line in open_text(file).lines() if (text := line.strip())]
     if not lines:
         raise ClickstreamError(f"{file} has no ids. Put one on each line.")
     for number, text in lines:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...common.errors import ClickstreamError
 from ...common.kafka.groups import Place
-from ...producers.importer.text_file import TextFile
+from ...producers.importer.text_file import open_text
 
 _MAX_BYTES = 16 << 20
 _HEADER = ["topic", "partition", "offset"]
@@ -21,7 +21,7 @@ def read_plan(path: Path, check: Callable[[str, int], None]) -> dict[Place, int]
     if not path.is_file() or path.stat().st_size > _MAX_BYTES:
         raise ClickstreamError(f"{path} is not a file of at most {_MAX_BYTES >> 20} MiB.")
     offsets: dict[Place, int] = {}
-    for number, line in TextFile(path, None).lines():
+    for number, line in open_text(path).lines():
         cells = [cell.strip().strip('"').strip() for cell in re.split("[,;\t]", line.strip().rstrip(",;"))]
         if not any(cells) or cells[0].startswith("#") or [cell.lower() for cell in cells] == _HEADER:
             continue

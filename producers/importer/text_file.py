@@ -60,6 +60,16 @@ class TextFile:
         return list(islice((line[:50_000] for _, line in self.lines() if line.strip()), count))
 
 
+def open_text(path: Path) -> TextFile:
+    """For a command that has no --encoding."""
+    try:
+        return TextFile(path, None)
+    except OSError as error:
+        raise ClickstreamError(f"{path} cannot be read: {error.strerror}.") from None
+    except ClickstreamError:
+        raise ClickstreamError(f"{path} is not text in a known encoding. Save it as UTF-8.") from None
+
+
 def _skip_rest(file: TextIO, line: str) -> None:
     while len(line) == MAX_LINE and not line.endswith("\n"):
         line = file.readline(MAX_LINE)

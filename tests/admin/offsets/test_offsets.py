@@ -122,6 +122,12 @@ def test_a_plan_as_a_spreadsheet_saves_it(encoding):
     assert read_plan(Path("plan.csv"), lambda *place: None) == {("clicks", 0): 12, ("clicks", 1): 0}
 
 
+def test_a_plan_in_an_unknown_encoding_is_refused_with_a_way_out():
+    Path("plan.csv").write_bytes(bytes(range(128, 256)))
+    with pytest.raises(ClickstreamError, match=r"plan\.csv is not text in a known encoding\. Save it as UTF-8"):
+        read_plan(Path("plan.csv"), lambda *place: None)
+
+
 def three_days(count=300):
     random = Random(5)
     return [oracle.random_event(random, NOW - 72 * HOUR + step * 72 * HOUR // count) for step in range(count)]
