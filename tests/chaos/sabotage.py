@@ -14,8 +14,9 @@ def no_compare():
     from clickstream.consumers.metrics import inbox
     from clickstream.consumers.store import offsets
 
-    is_ours = offsets._IS_UNMOVED.clauses[:2]  # The generation and the partition, without the offset.
-    patch.object(offsets, "_IS_UNMOVED", is_ours[0] & is_ours[1]).start()
+    *is_ours, is_unmoved = offsets._MOVE.whereclause.clauses
+    anyhow = offsets.offsets.update().where(*is_ours, is_unmoved | ~is_unmoved)  # It must still take its parameters.
+    patch.object(offsets, "_MOVE", anyhow).start()
     patch.object(inbox, "advance_versions").start()
 
     def commit_unchecked(self, commit):
