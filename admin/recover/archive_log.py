@@ -7,7 +7,7 @@ the entry's rows are back, however often the mending is interrupted.
 import json
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from deltalake import DeltaTable
@@ -15,6 +15,7 @@ from pyarrow.fs import FileSelector
 
 from ...common.settings import Settings
 from ...common.times import now_ms
+from ...consumers.archive.files import delete_files
 from ...consumers.archive.log import HINT, LOG, LogDamage, checkpoint_name, entry_name, read
 from ...consumers.archive.table import Archive
 
@@ -34,9 +35,8 @@ def readable_copy(settings: Settings, archive: Archive, damage: LogDamage) -> It
 def make_readable(settings: Settings, archive: Archive, damage: LogDamage) -> None:
     for version in damage.entries:
         archive.write(entry_name(version), b"")
-    for name in [HINT, *damage.checkpoints] if damage.checkpoints else ():
-        with suppress(FileNotFoundError):
-            archive.files.delete_file(name)
+    if damage.checkpoints:
+        delete_files(archive, [HINT, *damage.checkpoints])
     if damage.baseless is not None:
         with _scratch(settings) as empty:
             empty.open_to_write().create_checkpoint()

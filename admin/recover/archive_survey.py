@@ -14,7 +14,7 @@ from ...common.kafka.cluster import Cluster, UnknownTopic
 from ...common.settings import Settings
 from ...common.times import from_ms, to_ms
 from ...consumers.archive.contents import Contents, contents_of, marks_of
-from ...consumers.archive.files import damaged_files, day_of, row_groups, table_files, unused_files
+from ...consumers.archive.files import damaged_files, day_of, file_entries, row_groups, table_files, unused_files
 from ...consumers.archive.log import has_footer
 from ...consumers.archive.removed import removed_positions
 from ...consumers.archive.table import POSITION, Archive
@@ -148,7 +148,7 @@ class Survey:
 
 
 def _described(table: DeltaTable, paths: Sequence[str]) -> list[dict[str, Any]]:
-    files = pl.DataFrame(pa.table(table.get_add_actions(flatten=True)))
+    files = file_entries(table)
     return files.filter(pl.col("path").is_in(paths)).to_dicts() if paths else []
 
 

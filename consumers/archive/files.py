@@ -45,8 +45,13 @@ def day_of(path: str) -> str:
     return path.removeprefix("day=")[:10]
 
 
+def file_entries(table: DeltaTable) -> pl.DataFrame:
+    """What the log says of each file, with its statistics in columns such as `min.offset`."""
+    return pl.DataFrame(pa.table(table.get_add_actions(flatten=True)))
+
+
 def table_files(table: DeltaTable) -> list[DataFile]:
-    files = pl.DataFrame(pa.table(table.get_add_actions(flatten=True)))
+    files = file_entries(table)
     return list(
         map(DataFile._make, files.select("path", "size_bytes", "modification_time").rows() if len(files) else ())
     )
@@ -130,9 +135,10 @@ def delete_files(archive: Archive, names: Iterable[str]) -> None:
             archive.files.delete_file(name)
 
 
-def sizes(archive: Archive) -> dict[str, int]:
-    found = archive.files.get_file_info(FileSelector("", recursive=True))
-    return {file.path: file.size for file in found if file.is_file}
+def sizes(archive: Archive, folder: str = "") -> dict[str, int]:
+    """Of every file, by its path within the folder. One that is named need not exist."""
+    found = archive.files.get_file_info(FileSelector(folder, allow_not_found=bool(folder), recursive=True))
+    return {file.path.removeprefix(f"{folder}/"): file.size for file in found if file.is_file}
 
 
 def _ends_as_parquet(archive: Archive, path: str) -> bool:

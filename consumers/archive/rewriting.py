@@ -17,11 +17,10 @@ from . import compaction
 from .files import DataFile, check_files, row_groups, table_files
 from .removed import record_removed
 from .replacing import Replacements
-from .rows import enriched, outdated_files
-from .table import POSITION, SCHEMA, Archive
+from .rows import COLUMN_TYPES, enriched, outdated_files
+from .table import POSITION, Archive
 
 _QUARTER = 15 * MINUTE
-_TYPES = pl.DataFrame(SCHEMA.empty_table()).schema
 
 
 class Selection(NamedTuple):
@@ -165,7 +164,7 @@ def _selected(
     try:
         for part in row_groups(archive, file.path, names, compaction.AT_A_TIME):
             rows = pl.DataFrame(part).with_columns(day=date.fromisoformat(file.day))
-            rows = rows.with_columns(pl.lit(None, _TYPES[name]).alias(name) for name in names if name not in rows)
+            rows = rows.with_columns(pl.lit(None, COLUMN_TYPES[name]).alias(name) for name in names if name not in rows)
             if len(found := rows.select(names).filter(selection.mask(rows))):
                 yield found
     except (pa.ArrowInvalid, OSError):

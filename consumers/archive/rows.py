@@ -3,7 +3,6 @@
 import zlib
 
 import polars as pl
-import pyarrow as pa
 from deltalake import DeltaTable
 
 from ...common.times import DAY
@@ -12,10 +11,11 @@ from ...schemas.rules import TIMES
 from ...schemas.values import REVENUE_UNIT
 from ..enrichment import Enricher
 from ..metrics.definition import Definition
+from .files import file_entries
 from .table import SCHEMA
 
 ENRICHED = DERIVED_COLUMNS | {"is_bot": IS_BOT}
-_TYPES = pl.DataFrame(SCHEMA.empty_table()).schema
+COLUMN_TYPES = pl.DataFrame(SCHEMA.empty_table()).schema
 
 
 def to_rows(events: pl.DataFrame, epoch: int, definition: Definition) -> pl.DataFrame:
@@ -38,20 +38,20 @@ def from_rows(rows: pl.DataFrame) -> pl.DataFrame:
 
 def enriched(rows: pl.DataFrame, definition: Definition) -> pl.DataFrame:
     """As the table has them, with the derived columns worked out afresh. Any other that they lack is null."""
-    rows = rows.with_columns(pl.lit(None, kind).alias(name) for name, kind in _TYPES.items() if name not in rows)
+    rows = rows.with_columns(pl.lit(None, kind).alias(name) for name, kind in COLUMN_TYPES.items() if name not in rows)
     enricher = Enricher(rows, definition)
     derived = [derived_column(enricher, name) for name in ENRICHED]
-    return rows.with_columns(*derived, enrichment=enrichment_of(definition)).select(SCHEMA.names).cast(_TYPES)
+    return rows.with_columns(*derived, enrichment=enrichment_of(definition)).select(SCHEMA.names).cast(COLUMN_TYPES)
 
 
 def derived_column(enricher: Enricher, name: str) -> pl.Series:
     values, rows = enricher.values(IS_BOT) if name == "is_bot" else enricher.labels(ENRICHED[name])
-    return pl.Series(name, values, _TYPES[name])[rows]
+    return pl.Series(name, values, COLUMN_TYPES[name])[rows]
 
 
 def outdated_files(table: DeltaTable, definition: Definition) -> list[str]:
     """The paths of those with a row that was enriched by another release, or under other settings."""
-    files, current = pl.DataFrame(pa.table(table.get_add_actions(flatten=True))), enrichment_of(definition)
+    files, current = file_entries(table), enrichment_of(definition)
     if "min.enrichment" in files:
         is_current = pl.all_horizontal(
             pl.col("min.enrichment", "max.enrichment") == current, pl.col("null_count.enrichment") == 0

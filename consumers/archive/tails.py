@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 
 import polars as pl
-import pyarrow as pa
 from deltalake import DeltaTable
 from deltalake.transaction import AddAction, RemoveAction
 
@@ -12,7 +11,7 @@ from ...common.settings import Settings
 from ..metrics.definition import Definition
 from ..runtime.positions import Conflict, Move, OffsetRange, Position
 from .contents import Gap, contents_of, new_properties, set_properties
-from .files import commit_files, day_of, removals, row_groups, write_files
+from .files import commit_files, day_of, file_entries, removals, row_groups, write_files
 from .removed import move_removed
 from .replacing import persist
 from .rows import enriched
@@ -62,7 +61,7 @@ def _rewritten(
         "event_id": pl.when(is_lost & is_named).then(pl.col("event_id") + f"/{epoch}").otherwise("event_id"),
     }
     move_removed(archive, is_lost, changes["epoch"], changes["offset"])
-    files = pl.DataFrame(pa.table(table.get_add_actions(flatten=True)))
+    files = file_entries(table)
     for path in files.filter(pl.col("max.offset") >= min(cuts.values()))["path"] if len(files) else ():
         places = row_groups(archive, path, POSITION)
         if any(len(pl.DataFrame(rows).filter(is_lost)) for rows in places):

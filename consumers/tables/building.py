@@ -13,13 +13,14 @@ from ...common.errors import ClickstreamError
 from ...common.process import Progress, no_progress
 from ...common.settings import Settings
 from ...common.times import DAY, HOUR, MILLISECOND, MINUTE, SECOND, now_ms
-from ..archive.table import Archive
+from ..archive.files import sizes
+from ..archive.table import TABLES, Archive
 from ..runtime import instruments
 from . import columns
 from .backlog import Backlog, basis_of, survey
 from .clean import Clean
 from .identities import Identities
-from .ledger import Book, Freshness, Kind, Ledger, Overtaken, stored_sizes
+from .ledger import Book, Freshness, Kind, Ledger, Overtaken
 from .parts import Writer
 from .people import people
 from .publishing import publish
@@ -86,7 +87,7 @@ def purge_tables(settings: Settings, stop: threading.Event, progress: Progress =
     """After a purge of the archive: make them again, if there are any, and delete the old files even if that fails."""
     archive = Archive(settings)
     with archive.guard():
-        if not archive.exists() or not stored_sizes(archive):
+        if not archive.exists() or not sizes(archive, TABLES):
             return
     try:
         if archive.open():

@@ -18,7 +18,7 @@ from deltalake import CommitProperties, DeltaTable
 from deltalake.exceptions import CommitFailedError, DeltaError
 from pyarrow.fs import FileSelector, FileType, SubTreeFileSystem
 
-from ..archive.files import delete_files
+from ..archive.files import delete_files, sizes
 from ..archive.log import LOG, entry_name, log_damage, log_syncer, read
 from ..archive.table import TABLES, Archive
 
@@ -166,7 +166,7 @@ class Book:
     def sweep(self, now: int, grace: int) -> None:
         """Save, and delete the files that have been out of use for `grace`, or never came into it."""
         # Listed first. The save then fails every rival that could still add one of these.
-        listed = stored_sizes(self._archive)
+        listed = sizes(self._archive, TABLES)
         self.ledger.retired = {path: at for path, at in self.ledger.retired.items() if path in listed}
         self.save(now)
         # A time can be ahead of ours, by another machine's clock.
@@ -213,16 +213,11 @@ def overtaking() -> Iterator[None]:
         raise Overtaken from None
 
 
-def stored_sizes(archive: Archive) -> dict[str, int]:
-    found = archive.files.get_file_info(FileSelector(TABLES, allow_not_found=True, recursive=True))
-    return {file.path.removeprefix(f"{TABLES}/"): file.size for file in found if file.is_file}
-
-
 def _read(archive: Archive, table: DeltaTable | None) -> Ledger:
     if name := table and table.metadata().configuration.get(_CURRENT):
         with archive.guard(), suppress(FileNotFoundError, msgspec.DecodeError):
             ledger = msgspec.json.decode(read(archive.files, f"{TABLES}/{name}"), type=Ledger)
-            sizes = stored_sizes(archive)
-            if ledger.format == VERSION and all(sizes.get(part.path) == part.size for part in ledger.parts):
+            stored = sizes(archive, TABLES)
+            if ledger.format == VERSION and all(stored.get(part.path) == part.size for part in ledger.parts):
                 return ledger
     return Ledger()
