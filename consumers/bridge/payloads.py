@@ -7,10 +7,9 @@ from typing import Any
 
 import fastavro
 
-from ...common.errors import Unavailable
 from ...common.settings import Settings
 from ...producers.importer.layouts.exports import SNOWPLOW
-from ...schemas.registry.client import Registry, SchemaRefused, UnknownSchema
+from ...schemas.registry.client import Registry, UnknownSchema
 from ...schemas.wire.avro import CONFLUENT, CURRENT, SINGLE_OBJECT, Schema, confluent_header, header_size
 from ...schemas.wire.codec import UnreadableRecord, decode, writer_of
 
@@ -81,15 +80,7 @@ class _AnySchemas(Registry):
     """Gives a writer's schema whatever its fields. That of JSON has nothing `parsed`."""
 
     def _fetch(self, schema_id: int) -> Schema:
-        missing = UnknownSchema(f"the schema registry has no schema with the id {schema_id}")
-        if not 0 < schema_id < 2**31:
-            raise missing
-        try:
-            found = self._ask(lambda: self._client.get_schema(schema_id), lambda found: found.schema_str is not None)
-        except UnknownSchema:
-            raise missing from None
-        except SchemaRefused as error:
-            raise Unavailable(str(error)) from None
+        found = self._registered(schema_id)
         if found.schema_type == "JSON":
             return Schema("", None, confluent_header(schema_id))
         if found.schema_type not in (None, "AVRO"):

@@ -89,19 +89,23 @@ class Registry:
         """Whether the registry's own rules let this follow the subject's latest version."""
         return self._ask(lambda: self._client.test_compatibility(subject_of(topic), self._library.Schema(schema.text)))
 
-    def _fetch(self, schema_id: int) -> Schema:
-        from .compatibility import parse_record_schema, reading_problems
-
+    def _registered(self, schema_id: int) -> Any:
+        """As the registry has it, of whatever type."""
         missing = UnknownSchema(f"the schema registry has no schema with the id {schema_id}")
         # Ids are positive 32-bit integers. Asked for another, a registry may answer as it does for a wrong path.
         if not 0 < schema_id < 2**31:
             raise missing
         try:
-            found = self._ask(lambda: self._client.get_schema(schema_id), lambda found: found.schema_str is not None)
+            return self._ask(lambda: self._client.get_schema(schema_id), lambda found: found.schema_str is not None)
         except UnknownSchema:
             raise missing from None
         except SchemaRefused as error:
             raise Unavailable(str(error)) from None
+
+    def _fetch(self, schema_id: int) -> Schema:
+        from .compatibility import parse_record_schema, reading_problems
+
+        found = self._registered(schema_id)
         try:
             if found.schema_type not in (None, "AVRO"):
                 raise ValueError(f"it is {found.schema_type}, not Avro")
