@@ -9,8 +9,8 @@ import polars as pl
 
 from ..schemas.dimensions import IS_BOT, SETTINGS, Derived
 from ..schemas.dimensions.columnar import EXPRESSIONS
-from ..schemas.revenue import segment_stage
-from ..schemas.values import MAX_LABEL_BYTES, NONE, amount, label, revenue_units
+from ..schemas.revenue import is_unreadable_revenue
+from ..schemas.values import MAX_LABEL_BYTES, NONE, label
 
 Distinct = tuple[list[Any], np.ndarray]
 """Some values, and which of them each row has."""
@@ -44,17 +44,11 @@ def have_unreadable_revenue(events: pl.DataFrame) -> np.ndarray:
 
 
 def _is_unreadable(event_type: str, properties: str) -> bool:
-    """A company's trait, or the amount of an order that is not paid yet, was never meant as revenue."""
-    if event_type in ("identify", "alias", "group") or segment_stage(event_type) == "unpaid":
-        return False
     try:
         given = json.loads(properties)["revenue"]
     except (ValueError, RecursionError, TypeError, KeyError):  # Another producer's Avro can hold any text here.
         return False
-    try:
-        return given not in (None, "") and revenue_units(amount(given)[0]) is None
-    except ValueError:
-        return True
+    return is_unreadable_revenue(event_type, given)
 
 
 class Enricher:

@@ -15,6 +15,7 @@ Stage = Literal["sale", "refund", "unpaid"]
 # A failed payment, `trns_error`, has a transaction entity too.
 SNOWPLOW_PAYMENTS = ("transaction", "refund")
 
+_WITH_TRAITS = ("identify", "alias", "group")
 _ORDER_IDS = ("order_id", "orderId", "tr_id")
 # The first version of Segment's specification has the verb first.
 _STAGES: dict[str, Stage] = {
@@ -24,7 +25,7 @@ _STAGES: dict[str, Stage] = {
     **dict.fromkeys(("orderupdated", "updatedorder"), "unpaid"),
     **dict.fromkeys(("ordercancelled", "cancelledorder", "ordercanceled", "canceledorder"), "unpaid"),
 }
-_ECOMMERCE = "iglu:com.snowplowanalytics.snowplow.ecommerce"
+SNOWPLOW_ECOMMERCE = "iglu:com.snowplowanalytics.snowplow.ecommerce"
 
 
 class Payment(NamedTuple):
@@ -63,12 +64,25 @@ def segment_amount(event: Any, properties: Mapping[str, Any], read: Reader = val
     return refunded(amount, read) if stage == "refund" else amount
 
 
+def is_unreadable_revenue(event_type: str, given: Any) -> bool:
+    """For the property `revenue`, to which the rules move an amount that they cannot sum.
+
+    A company's trait, or the amount of an order that is not paid yet, was never meant as revenue.
+    """
+    if given in (None, "") or event_type in _WITH_TRAITS or segment_stage(event_type) == "unpaid":
+        return False
+    try:
+        return values.revenue_units(values.amount(given)[0]) is None
+    except ValueError:
+        return True
+
+
 def snowplow_payment(action: Any, entities: Iterable[Mapping[str, Any]], read: Reader = values.amount) -> Payment:
     """That of a `snowplow_ecommerce_action` whose `type` is `action`. Each entity has a `schema` and `data`."""
     if action in SNOWPLOW_PAYMENTS:
         for entity in entities:
             data = entity.get("data")
-            if str(entity.get("schema")).startswith(f"{_ECOMMERCE}/{action}/") and isinstance(data, dict):
+            if str(entity.get("schema")).startswith(f"{SNOWPLOW_ECOMMERCE}/{action}/") and isinstance(data, dict):
                 amount = refunded(data.get("refund_amount"), read) if action == "refund" else data.get("revenue")
                 return Payment(amount, data.get("currency"), data.get("transaction_id"))
     return Payment()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ...common.errors import needing_extra
 from .. import values
 from ..privacy import names_address
-from ..revenue import segment_stage
+from ..revenue import is_unreadable_revenue
 from ..rules import Fields
 from .folder import depth_of, read_entries
 from .names import BUILT_IN_TYPES, added_properties
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 _MONEY = frozenset({"revenue", "currency"})
-_WITH_TRAITS = ("identify", "alias", "group")
 
 
 class Plan:
@@ -64,7 +63,11 @@ class Plan:
             return (f"properties: {error}",)
         found = ()
         if not ignored.isdisjoint(properties):
-            if revenue is None and "revenue" in ignored and _is_unreadable(event_type, properties.get("revenue")):
+            if (
+                revenue is None
+                and "revenue" in ignored
+                and is_unreadable_revenue(event_type, properties.get("revenue"))
+            ):
                 found = ("revenue: must be a number",)
             properties = {name: value for name, value in properties.items() if name not in ignored}
         if revenue is not None and "revenue" in of_money:
@@ -110,16 +113,6 @@ def read_properties(text: str | None) -> dict[str, Any]:
 
 def _is_too_deep(text: str, value: Any) -> bool:
     return text.count("{") + text.count("[") > values.MAX_NESTING and depth_of(value) > values.MAX_NESTING
-
-
-def _is_unreadable(event_type: str, given: Any) -> bool:
-    """The rules move such an amount to the properties. A company's trait, or an unpaid order's, never was revenue."""
-    if given in (None, "") or event_type in _WITH_TRAITS or segment_stage(event_type) == "unpaid":
-        return False
-    try:
-        return values.revenue_units(values.amount(given)[0]) is None
-    except ValueError:
-        return True
 
 
 def _pairs(name: str) -> set[tuple[str, str]]:

@@ -3,13 +3,19 @@
 from decimal import Decimal
 
 from ....schemas import values
-from ....schemas.revenue import Payment, refunded, segment_amount, snowplow_payment
+from ....schemas.revenue import (
+    SNOWPLOW_ECOMMERCE,
+    SNOWPLOW_PAYMENTS,
+    Payment,
+    refunded,
+    segment_amount,
+    snowplow_payment,
+)
 from .events import entities, first_object
 from .layout import Given, Money
 
 _GA4_SALES = ("purchase", "in_app_purchase", "ecommerce_purchase")
 _GA4_REFUNDS = ("refund", "purchase_refund", "app_store_refund")
-_ECOMMERCE = "iglu:com.snowplowanalytics.snowplow.ecommerce"
 
 
 def ga4(given: Given, money: Money) -> Payment:
@@ -49,5 +55,5 @@ def snowplow(given: Given, money: Money) -> Payment:
     described = (data for schema, data in entities(given["described"]) if "/snowplow_ecommerce_action/" in schema)
     action = (first_object(given["action"]) or next(described, {})).get("type") or given["action"]
     found = entities(given["contexts"])
-    found += [(f"{_ECOMMERCE}/{name}/", first_object(given[name])) for name in ("transaction", "refund")]
+    found += [(f"{SNOWPLOW_ECOMMERCE}/{name}/", first_object(given[name])) for name in SNOWPLOW_PAYMENTS]
     return snowplow_payment(action, ({"schema": schema, "data": data} for schema, data in found if data), money.read)
