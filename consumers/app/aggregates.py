@@ -25,7 +25,7 @@ from ..metrics.users import count_users
 from ..runtime import instruments
 from ..runtime.dead_letters import FailureRun, failure_record
 from ..runtime.positions import Move
-from ..state.duplicates import EventIds
+from ..state.duplicates import EventIds, last_uncounted
 from ..store import Store
 from ..store.generations import read_generation, redefine
 from ..store.groups import lock_group, report_trouble
@@ -164,9 +164,7 @@ class AggregateProjection(CountingProjection):
         return _Tally(changes, sums, dead_letters, moves)
 
     def _dead_letters(self, failed: pl.DataFrame, errors: Mapping[int, str], epoch: int) -> list[KafkaRecord]:
-        """For the last copy of each, unless another copy has counted."""
-        failed = failed.reverse()
-        failed = failed.filter(EventIds(self._state, failed).are_new(remember=False)).reverse()
+        failed = last_uncounted(self._state, failed)
         if not len(failed):
             return []
         example = errors[failed["row"][0]]

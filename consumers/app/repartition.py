@@ -23,7 +23,7 @@ from ..runtime.dead_letters import FailureRun, failure_record
 from ..runtime.forwarding import Forwarder
 from ..runtime.positions import Move
 from ..runtime.sources import PIPELINE, first_step_name, keyed_topic
-from ..state.duplicates import EventIds
+from ..state.duplicates import last_uncounted
 from ..store import Store
 from .choosing import Chooser
 from .declarations import Handler
@@ -127,9 +127,8 @@ class Repartitioner(Forwarder):
         return self._chooser.keep(sound, sound["key"].is_not_null(), "no_key")
 
     def _dead_letter(self, failed: pl.DataFrame, errors: Mapping[int, str], epoch: int) -> None:
-        """The last copy of each, unless another copy has gone on. The letters are the handler's."""
-        failed = failed.reverse()
-        failed = failed.filter(EventIds(self._chooser.ids, failed).are_new(remember=False)).reverse()
+        """The letters are the handler's."""
+        failed = last_uncounted(self._chooser.ids, failed)
         for *row, partition, offset, number in failed.select(*FIELDS, "partition", "offset", "row").iter_rows():
             self._example, position = errors[number], (epoch, partition, offset)
             self._dead_letters.append(

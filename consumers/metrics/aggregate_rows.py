@@ -60,9 +60,8 @@ class AggregateRows:
             users = self._sums(grain, USERS, _IN_BUCKET, ["visitors"], values)
             users = users.group_by("value").agg(least=pl.max("visitors"), most=pl.sum("visitors"))
             found = values.join(users, "value", "left", maintain_order="left").fill_null(0)
-            if (
-                grain != grains[0]
-            ):  # Each event of a wider bucket that is outside the range may be a user who is not in it.
+            if grain != grains[0]:
+                # Each event of a wider bucket that is outside the range may be a user who is not in it.
                 wider = self._sums(grain, AGGREGATE, ["value"], ["events"], values)
                 wider = values.join(wider, "value", "left", maintain_order="left")
                 found = found.with_columns(pl.col("least") - (wider["events"] - sums["events"]))

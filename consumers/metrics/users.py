@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from ...common.times import HOUR, MINUTE, Grain
+from ...common.times import MINUTE, Grain
 from ..state.duplicates import key_set
 from ..state.hours import add, find
 from ..state.keys import hashes, salted
@@ -11,8 +11,9 @@ from ..state.ordering import run_starts
 from ..state.pieces import CODE, take, to_rows
 from ..state.slices import Kind, State
 from ..store.counters import USERS
-from .counting import Changes, buckets
+from .counting import Changes
 from .inbox import Inbox
+from .visitors import in_buckets
 
 _SIGHTING = np.dtype([("key", "<u8"), ("time", "<i8"), ("home", "<i4"), ("site", CODE), ("value", CODE)])
 """A user with a value in a minute."""
@@ -47,9 +48,8 @@ def _sightings(sums: pl.DataFrame, inbox: Inbox, changes: Changes) -> np.ndarray
 
 def _count_new(seen: np.ndarray, grain: Grain, state: State, changes: Changes) -> np.ndarray:
     """It gives the sightings that were new to their bucket."""
-    starts, kind = buckets(seen["time"], grain, changes.definition.zone), seen_users(grain)
-    # The first day in a zone east of Greenwich starts before 1970.
-    keys, hours = salted(seen["key"], starts << 16), np.maximum(starts // HOUR, 0)
+    kind = seen_users(grain)
+    keys, hours = in_buckets(seen, grain, changes.definition.zone)
     order = keys.argsort()
     rows = order[run_starts(keys[order])]
     rows = np.delete(rows, find(state, kind, seen["home"][rows], hours[rows], keys[rows]).sought)

@@ -1,5 +1,7 @@
 """Visitors: the distinct users of a bucket, less the anonymous ones who have signed in within it."""
 
+from zoneinfo import ZoneInfo
+
 import numpy as np
 import polars as pl
 
@@ -31,11 +33,16 @@ def sightings(events: pl.DataFrame, measured: pl.DataFrame, inbox: Inbox) -> np.
     return join([to_rows(users, len(events), SIGHTING), to_rows(browsers, len(signed_in), SIGHTING)], SIGHTING)
 
 
+def in_buckets(seen: np.ndarray, grain: Grain, zone: ZoneInfo) -> tuple[np.ndarray, np.ndarray]:
+    """Each sighting's key within its bucket, and the hour of state that holds it."""
+    starts = buckets(seen["time"], grain, zone)
+    # The first day in a zone east of Greenwich starts before 1970.
+    return salted(seen["key"], starts << 16), np.maximum(starts // HOUR, 0)
+
+
 def count_visitors(seen: np.ndarray, state: State, changes: Changes) -> None:
     for grain in GRAINS:
-        starts = buckets(seen["time"], grain, changes.definition.zone)
-        # The first day in a zone east of Greenwich starts before 1970.
-        keys, hours = salted(seen["key"], starts << 16), np.maximum(starts // HOUR, 0)
+        keys, hours = in_buckets(seen, grain, changes.definition.zone)
         order = keys.argsort()
         firsts = np.flatnonzero(run_starts(keys[order]))
         given, rows = np.bitwise_or.reduceat(seen["roles"][order], firsts), order[firsts]

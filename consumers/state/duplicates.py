@@ -41,6 +41,12 @@ class EventIds:
         return is_new
 
 
+def last_uncounted(state: State, failed: pl.DataFrame) -> pl.DataFrame:
+    """Of events that failed, the last copy of each, unless another copy has counted. None is remembered."""
+    failed = failed.reverse()
+    return failed.filter(EventIds(state, failed).are_new(remember=False)).reverse()
+
+
 def key_set(name: str) -> Kind:
     return Kind(name, _ROW, lambda rows: np.sort(rows["key"]).view(_ROW))
 

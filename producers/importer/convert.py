@@ -88,9 +88,8 @@ class Converter:
             given["site"] = self.site
         if (url := given.get("url")) and url.startswith("/"):
             given["url"] = self.base + url
-        if (
-            defaults and "event_id" in defaults
-        ):  # There will be no fingerprint, and the rules go through objects anyway.
+        if defaults and "event_id" in defaults:
+            # There will be no fingerprint, and the rules go through objects anyway.
             kept = ((name, value) for name, value in cells.items() if name not in self.mapped)
             content = _content(dict(kept), left=(dict, list))
         else:
