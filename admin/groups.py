@@ -17,7 +17,7 @@ from ..consumers.archive.projection import archive_projection
 from ..consumers.runtime.groups import Groups, full_name
 from ..consumers.store import Store
 from ..consumers.store.generations import drop_state
-from ..consumers.store.groups import Group, erase_group, lock_group, read_groups, update_group
+from ..consumers.store.groups import Group, erase_group, lock_group, own_groups, read_groups, update_group
 from ..consumers.store.pending_work import end_leases, is_leased
 
 log = logging.getLogger(__name__)
@@ -66,8 +66,8 @@ def set_paused(settings: Settings, name: str, paused: bool) -> str:
 def troubles(settings: Settings) -> list[str]:
     """What the workers of our apps now say is wrong."""
     with Store(settings, migrate=False) as store, store.snapshot() as connection:
-        groups = read_groups(connection).values() if store.id else ()
-    return [trouble for group in groups if settings.owns(group.name) and (trouble := group.present_trouble)]
+        groups = own_groups(connection, settings).values() if store.id else ()
+    return [trouble for group in groups if (trouble := group.present_trouble)]
 
 
 def delete_group(settings: Settings, name: str, confirm: Callable[[str], bool]) -> str:

@@ -11,7 +11,7 @@ from ...consumers.app.roster import describe_dropped
 from ...consumers.runtime.groups import Groups
 from ...consumers.runtime.positions import check_topic
 from ...consumers.store import Store
-from ...consumers.store.groups import read_groups
+from ...consumers.store.groups import own_groups
 from ..groups import troubles
 from .setup import Findings, Setup
 
@@ -21,8 +21,8 @@ def apps(setup: Setup) -> Findings:
         detail, _, remedy = trouble.partition("\n")
         yield "failed", detail, remedy or "Its worker's log has more."
     with Store(setup.settings, migrate=False) as store, store.snapshot() as connection:
-        for name, group in sorted(read_groups(connection).items()):
-            if group.dropped and setup.settings.owns(name):
+        for group in own_groups(connection, setup.settings).values():
+            if group.dropped:
                 yield "warning", *describe_dropped(connection, group)
 
 

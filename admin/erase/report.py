@@ -12,7 +12,7 @@ from ...common.settings import Settings
 from ...common.times import DAY, HOUR, MILLISECOND, from_ms, now_ms
 from ...consumers.store import Store
 from ...consumers.store.generations import current_generation
-from ...consumers.store.groups import Group, read_groups
+from ...consumers.store.groups import Group, own_groups
 from ...producers.collector.spool_file import damaged_files
 from ...schemas.wire.envelope import RETENTION
 from ..replay.history import History, earliest_day
@@ -100,7 +100,7 @@ def _out_of_reach(
 
 def _groups(settings: Settings, store: Store) -> list[Group]:
     with store.snapshot() as connection:
-        return [group for name, group in sorted(read_groups(connection).items()) if settings.owns(name)]
+        return list(own_groups(connection, settings).values())
 
 
 def _whole_from(settings: Settings, store: Store) -> str | None:

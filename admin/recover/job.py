@@ -14,7 +14,7 @@ from ...consumers.archive.table import Archive
 from ...consumers.runtime.positions import Position
 from ...consumers.runtime.sources import PIPELINE, Source
 from ...consumers.store import Store
-from ...consumers.store.groups import read_groups
+from ...consumers.store.groups import own_groups, read_groups
 from ...consumers.store.offsets import read_marks, read_positions
 
 
@@ -44,8 +44,8 @@ class Job:
     def other_sources(self) -> list[Source]:
         """The topics that our groups read beside the pipeline's. None if the store cannot tell, as its check says."""
         with suppress(ClickstreamError), Store(self.settings, migrate=False) as store, store.snapshot() as connection:
-            groups = read_groups(connection).values() if store.id else ()
-            return sorted({g.source for g in groups if g.topic and self.settings.owns(g.name)}, key=str)
+            groups = own_groups(connection, self.settings).values() if store.id else ()
+            return sorted({g.source for g in groups if g.topic}, key=str)
         return []
 
     def readers(self, source: Source = PIPELINE) -> list[Reader]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ...consumers.runtime.sources import Source
+from ...consumers.store.groups import COUNTING
 from .job import Reader
 
 
@@ -12,7 +13,7 @@ def losses(source: Source, readers: Sequence[Reader], read: Sequence[Mapping[int
     archived = next((each for reader, each in zip(readers, read, strict=True) if reader.kind == "archive"), {})
     more, lost = "", "Any record that no group had read. Kafka cannot say how many there were."
     for reader, each in zip(readers, read, strict=True):
-        spare = archived if reader.kind in ("metrics", "aggregate") else {}
+        spare = archived if reader.kind in COUNTING else {}
         if any(each.get(p, 0) < count for p, count in spare.items()):
             more += f" Then replay {reader.name}, which was behind the archive."
         if count := sum(total - max(each.get(p, 0), spare.get(p, 0)) for p, total in most.items()):

@@ -23,7 +23,7 @@ from ...consumers.runtime.marks import changed_beneath, leader_of, mark_of, mark
 from ...consumers.runtime.positions import Move, OffsetRange
 from ...consumers.runtime.sources import Source
 from ...consumers.store import Store
-from ...consumers.store.groups import read_groups
+from ...consumers.store.groups import own_groups
 from ...consumers.store.offsets import add_gaps, make_moves, read_gaps
 from ...consumers.store.renaming import begin_renaming, release_keys, rename_ranges
 from ...consumers.store.tables import work
@@ -120,7 +120,7 @@ def _mend(settings: Settings, source: Source, shares: Sequence[_Share], lengths:
     archived = next((share for share in shares if share.reader.kind == "archive"), None)
     with Store(settings) as store:
         with store.snapshot() as connection:
-            groups = [g for g in read_groups(connection).values() if settings.owns(g.name) and g.source == source]
+            groups = [g for g in own_groups(connection, settings).values() if g.source == source]
             in_store = min([0, *(gap.epoch for group in groups for gap in read_gaps(connection, group.generation))])
         is_begun = in_archive < in_store and not (archived and archived.read)
         epoch = in_archive if is_begun else min(in_archive, in_store) - 1

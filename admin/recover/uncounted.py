@@ -21,7 +21,7 @@ from ...consumers.runtime.positions import Move, OffsetRange, Position
 from ...consumers.runtime.sources import PIPELINE, Source, first_step_name, keyed_topic
 from ...consumers.store import ID_PREFIX, Store
 from ...consumers.store.generations import read_generation
-from ...consumers.store.groups import COUNTING, Group, begin_group, lock_group, read_groups
+from ...consumers.store.groups import COUNTING, Group, begin_group, lock_group, own_groups
 from ...consumers.store.offsets import make_moves, read_gaps, read_positions, replace_gaps
 from ..replay import replay
 from ..replay.history import History, earliest_day
@@ -35,7 +35,7 @@ def find(job: Job) -> Iterator[Damage]:
     settings = job.settings
     contents, readers = open_with_contents(Archive(settings))[1], {reader.name: reader for reader in job.readers()}
     with Store(settings, migrate=False) as store, store.snapshot() as connection:
-        groups = {name: g for name, g in (read_groups(connection) if store.id else {}).items() if settings.owns(name)}
+        groups = own_groups(connection, settings) if store.id else {}
         left_at = {name: _left_at(connection, group.generation) for name, group in groups.items()}
         freezes = {name: read_generation(connection, group.generation).freeze for name, group in groups.items()}
     known = dict(_declared(job)) | {name: (group.kind, group.source) for name, group in groups.items()}

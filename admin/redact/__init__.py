@@ -17,7 +17,7 @@ from ...consumers.archive.table import Archive
 from ...consumers.erasure.remarks import redact_remarks
 from ...consumers.runtime.groups import Groups
 from ...consumers.store import Store
-from ...consumers.store.groups import read_groups
+from ...consumers.store.groups import own_groups, read_groups
 from ...consumers.store.scrub import scrub
 from ...consumers.tables.building import purge_tables
 from ...schemas.redaction import redactor_of
@@ -149,7 +149,7 @@ def _out_of_reach(
         remedy = "Its code was not given. Run `clickstream redact --execute --app MODULE:APP`."
         yield f"the aggregate {name}", remedy if why.startswith("Its code was not given") else why
     with store.snapshot() as connection:
-        kinds = {group.kind for name, group in read_groups(connection).items() if settings.owns(name)}
+        kinds = {group.kind for group in own_groups(connection, settings).values()}
     if kinds & {"handler", "cron"}:
         yield "handlers", "Their state, their timers, their waiting and failed events, and what they sent elsewhere."
     if "bridge" in kinds or settings.bridges:

@@ -26,7 +26,7 @@ from ...consumers.store.generations import (
     read_generation,
     state_bytes,
 )
-from ...consumers.store.groups import COUNTING, lock_group, read_groups, update_group
+from ...consumers.store.groups import COUNTING, lock_group, own_groups, read_groups, update_group
 from ...consumers.store.inbox import waiting_notes
 from ...consumers.store.offsets import ranges_read, read_positions
 from .history import day_of
@@ -42,9 +42,9 @@ def prune(
     with Store(settings) as store:
         filler = Filler(settings, store, stop, progress)
         with store.snapshot() as connection:
-            groups, size = read_groups(connection).values(), state_bytes(connection)
+            groups, size = own_groups(connection, settings).values(), state_bytes(connection)
         day = _freeze(store, stop, filler.name, before, filler.catch_up)
-        for group in (group for group in groups if settings.owns(group.name)):
+        for group in groups:
             if group.kind not in COUNTING:  # Its state, if it has any, is ids.
                 drop_state(store, group.generation, day // HOUR - 1, stop)
             elif group.kind == "aggregate":

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from ...common.settings import Settings
 from ...producers.violations import rename_blocked
 from ...schemas.redaction import redactor_of
-from ..store.groups import read_groups
+from ..store.groups import own_groups
 from ..store.tables import groups
 
 # Importing the collector's own table would give every worker the collector's metrics.
@@ -28,7 +28,7 @@ def redact_remarks(settings: Settings, connection: sa.Connection) -> None:
 
 def _change_texts(settings: Settings, connection: sa.Connection, change: Callable[[str], str]) -> None:
     """Why a worker is in trouble, and why the collector refused a request."""
-    places = [(groups, groups.c.trouble, groups.c.name.in_(list(filter(settings.owns, read_groups(connection)))))]
+    places = [(groups, groups.c.trouble, groups.c.name.in_(list(own_groups(connection, settings))))]
     if sa.inspect(connection).has_table(_REFUSALS.name):
         places += [(_REFUSALS, _REFUSALS.c.last, _REFUSALS.c.topic == settings.topic.name)]
     for table, column, is_ours in places:

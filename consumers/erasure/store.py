@@ -12,7 +12,7 @@ from ...producers import outbox
 from ..runtime.positions import Conflict
 from ..runtime.projection import Projection
 from ..store import Store
-from ..store.groups import COUNTING, Group, lock_group, read_groups
+from ..store.groups import COUNTING, Group, lock_group, own_groups, read_groups
 from ..store.pending_work import end_leases
 from ..store.tables import erasures, offsets, user_state, work
 from .entries import Erasure
@@ -93,7 +93,7 @@ def take_in(settings: Settings, store: Store, erased: Erased) -> None:
         new = erased.only({each.at for each in erased.erasures} - known)
         if not len(new):
             return
-        ours = [lock_group(connection, name) for name in sorted(read_groups(connection)) if settings.owns(name)]
+        ours = [lock_group(connection, name) for name in own_groups(connection, settings)]
         for group in (group for group in ours if group.kind == "handler"):
             end_leases(connection, group.name)  # Their holders drop what they have in memory.
             for key, find in ((work.c.key, their_work), (user_state.c.user_key, their_states)):

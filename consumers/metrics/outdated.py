@@ -6,18 +6,14 @@ import sqlalchemy as sa
 
 from ...common.settings import Settings
 from ..store.generations import Generation, read_generation
-from ..store.groups import Group, read_groups
+from ..store.groups import COUNTING, Group, own_groups
 from .definition import Definition, outdated_days, replay_command
 
 
 def counting_groups(connection: sa.Connection, settings: Settings) -> dict[str, Group]:
     """The metrics and then each aggregate, by the group's name without its prefix."""
-    groups = sorted(read_groups(connection).values(), key=lambda group: (group.kind != "metrics", group.name))
-    return {
-        group.name.removeprefix(settings.group("")): group
-        for group in groups
-        if settings.owns(group.name) and group.kind in ("metrics", "aggregate")
-    }
+    groups = sorted(own_groups(connection, settings).values(), key=lambda group: group.kind != "metrics")
+    return {group.name.removeprefix(settings.group("")): group for group in groups if group.kind in COUNTING}
 
 
 def served_generations(connection: sa.Connection, settings: Settings) -> dict[str, Generation]:

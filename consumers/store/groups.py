@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from ...common.database import lock
 from ...common.errors import ClickstreamError
+from ...common.settings import Settings
 from ...common.text import repair
 from ...common.times import SECOND, now_ms
 from ..runtime.sources import PIPELINE, Source
@@ -53,6 +54,11 @@ class Group(NamedTuple):
 def read_groups(connection: sa.Connection) -> dict[str, Group]:
     rows = connection.execute(_GROUPS).mappings()
     return {row["name"]: Group(**{**row, "paused": bool(row["paused"])}) for row in rows}
+
+
+def own_groups(connection: sa.Connection, settings: Settings) -> dict[str, Group]:
+    """In order of their names, without those of another pipeline in the same store."""
+    return {name: group for name, group in sorted(read_groups(connection).items()) if settings.owns(name)}
 
 
 def lock_group(connection: sa.Connection, name: str, *, shared: bool = False) -> Group:
