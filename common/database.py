@@ -18,6 +18,7 @@ with needing_extra("outbox", "The outbox"):
     import sqlalchemy as sa
     from sqlalchemy import URL, event, exc
 
+SQLITE_SUFFIXES = ("", "-wal", "-shm")
 # A refused connection carries no error code, only the server's words.
 _REFUSED = re.compile(
     r"authentication failed|no password supplied|does not exist|pg_hba\.conf|invalid connection option"
@@ -129,6 +130,13 @@ def use_wal(connection: sqlite3.Connection) -> None:
             return
         time.sleep(pause)
     connection.execute("PRAGMA journal_mode = WAL")
+
+
+def rename_with_log(file: Path, new: Path) -> None:
+    """A SQLite file's newest rows are in its write-ahead log."""
+    for suffix in SQLITE_SUFFIXES:
+        with suppress(FileNotFoundError):
+            Path(f"{file}{suffix}").rename(f"{new}{suffix}")
 
 
 def _tune_sqlite(connection: Any, _record: Any) -> None:

@@ -6,10 +6,11 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+from ...common.database import rename_with_log
 from ...common.settings import Settings
 from ...producers import outbox
 from ...producers.client.bulk import BulkSender
-from ...producers.collector.spool_file import SpoolFile, damage_in, damaged_files, rename_with_log, spool_file
+from ...producers.collector.spool_file import SpoolFile, damage_in, damaged_files, spool_file
 from ...producers.outbox.rounds import headers_in
 from ...schemas.wire.records import KafkaRecord
 from .damage import Damage

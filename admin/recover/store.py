@@ -13,18 +13,17 @@ from pathlib import Path
 import psutil
 import sqlalchemy as sa
 
-from ...common.database import Database
+from ...common.database import SQLITE_SUFFIXES, Database, rename_with_log
 from ...common.errors import ClickstreamError
 from ...common.settings import Settings
-from ...consumers.store import Store, tables
+from ...consumers.store import VERSION_TABLE, Store, tables
 from ...consumers.store.counter_pieces import is_sound
+from ...consumers.store.generations import IS_UNUSED
 from ...consumers.store.groups import COUNTING
 from .damage import Damage
 from .job import Job
 
 _QUICK_SECONDS = 10
-_VERSION = "clickstream_version"
-_SUFFIXES = ("", "-wal", "-shm")
 _POSITIONS = (tables.groups, tables.generations, tables.offsets, tables.gaps)
 _NUMBERS = (*_POSITIONS, tables.counters, tables.state, tables.homes, tables.inbox)
 _IRREPLACEABLE = {
@@ -39,9 +38,9 @@ def find(job: Job) -> Iterator[Damage]:
     path = Path(database.engine.url.database or "")
     if not (database.is_sqlite and path.exists() and (fault := _fault(path, job.is_quick))):
         return
-    broken = [name for name in (*tables.metadata.tables, _VERSION) if not _is_whole(path, name)]
-    if {_VERSION, tables.identity.name} & {*broken}:
-        broken = [*tables.metadata.tables, _VERSION]
+    broken = [name for name in (*tables.metadata.tables, VERSION_TABLE) if not _is_whole(path, name)]
+    if {VERSION_TABLE, tables.identity.name} & {*broken}:
+        broken = [*tables.metadata.tables, VERSION_TABLE]
     kept = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%dT%H%M%S')}")
     plan, lost = f"Copy what can be read into a new store, and keep the file as {kept.name}.", []
     if _holds_numbers(broken):
@@ -121,18 +120,16 @@ def _mend(settings: Settings, path: Path, kept: Path, broken: Collection[str]) -
     _require_closed(path)
     _require_closed(settings.data_dir / "up.lock")  # Its workers would begin on the new store before it is counted.
     new = path.with_name(f"{path.name}.new")
-    for suffix in _SUFFIXES:
+    for suffix in SQLITE_SUFFIXES:
         Path(f"{new}{suffix}").unlink(missing_ok=True)
-    if _VERSION not in broken:
+    if VERSION_TABLE not in broken:
         try:
             _copy(path, new)
         except sqlite3.DatabaseError as error:
             raise ClickstreamError(f"{new} could not be written: {error}.") from None
     with Store(settings.replace(store={"url": f"sqlite:///{new}"})) as store, store.transaction() as connection:
         _drop_what_does_not_hold(connection, broken)
-    for suffix in _SUFFIXES:
-        with suppress(FileNotFoundError):
-            Path(f"{path}{suffix}").rename(f"{kept}{suffix}")
+    rename_with_log(path, kept)
     new.rename(path)
 
 
@@ -153,8 +150,7 @@ def _drop_what_does_not_hold(connection: sa.Connection, broken: Collection[str])
     connection.execute(groups.delete().where(groups.c.generation.not_in(sa.select(generations.c.id))))
     if _holds_numbers(broken):
         connection.execute(groups.update().values(previous=None, building=None))
-    used = sa.or_(*(groups.c[role] == generations.c.id for role in ("generation", "previous", "building")))
-    connection.execute(generations.delete().where(~sa.exists().where(used)))
+    connection.execute(generations.delete().where(IS_UNUSED))
     sound = sa.select(generations.c.id)
     if _holds_numbers(broken):
         sound = sa.select(groups.c.generation).where(groups.c.kind.not_in(COUNTING))

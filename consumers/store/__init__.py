@@ -17,7 +17,7 @@ VERSION = 5
 ID_PREFIX = "clickstream-"
 """Begins each store's id, which tells our groups' offsets in Kafka from other people's."""
 
-_VERSION_TABLE = "clickstream_version"
+VERSION_TABLE = "clickstream_version"
 
 
 class Store(Database):
@@ -37,10 +37,10 @@ class Store(Database):
 
     def version(self) -> int:
         with self.snapshot() as connection:
-            if not sa.inspect(connection).has_table(_VERSION_TABLE):
+            if not sa.inspect(connection).has_table(VERSION_TABLE):
                 return 0
             found = int(
-                connection.scalar(sa.select(sa.column("version_num")).select_from(sa.table(_VERSION_TABLE))) or 0
+                connection.scalar(sa.select(sa.column("version_num")).select_from(sa.table(VERSION_TABLE))) or 0
             )
         if found > VERSION:
             raise ClickstreamError(
@@ -58,7 +58,7 @@ class Store(Database):
         with self.transaction(long=True) as connection:
             lock(connection, "migrations")
             config = Config(
-                attributes={"connection": connection, "version_table": _VERSION_TABLE, "pack_rows": pack_rows}
+                attributes={"connection": connection, "version_table": VERSION_TABLE, "pack_rows": pack_rows}
             )
             config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
             command.upgrade(config, "head")

@@ -16,6 +16,9 @@ from .tables import counters, freezes, gaps, generations, groups, homes, inbox, 
 GENERATION_TABLES = (state, counters, offsets, gaps, homes, inbox, freezes)
 """Where the metrics and aggregates keep a generation's rows."""
 
+_ROLES = ("generation", "previous", "building")
+IS_UNUSED = ~sa.exists().where(sa.or_(*(groups.c[role] == generations.c.id for role in _ROLES)))
+"""A condition for the generations that no group serves, could go back to or is filling."""
 _KEYS, _ROWS = 50_000, 100  # Read at once, and deleted at once.
 # `doctor` also reads a store that has not been migrated.
 _GENERATION = sa.select(sa.text("*")).select_from(generations).where(generations.c.id == sa.bindparam("id"))
@@ -108,9 +111,8 @@ def drop_state(database: Database, generation: int, before_hour: int, stop: thre
 
 def drop_unused_generations(database: Database, group: str, stop: threading.Event) -> None:
     """What is left when `stop` is set goes the next time."""
-    in_use = sa.or_(*(groups.c[role] == generations.c.id for role in ("generation", "previous", "building")))
     with database.snapshot() as connection:
-        query = sa.select(generations.c.id).where(generations.c.group_name == group, ~sa.exists().where(in_use))
+        query = sa.select(generations.c.id).where(generations.c.group_name == group, IS_UNUSED)
         unused = connection.scalars(query).all()
     for generation in unused:
         for table in GENERATION_TABLES:

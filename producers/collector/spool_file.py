@@ -2,7 +2,7 @@
 
 import logging
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from urllib.parse import quote
 from filelock import FileLock
 from sqlalchemy import event
 
-from ...common.database import Database, use_wal
+from ...common.database import Database, rename_with_log, use_wal
 from ...common.errors import RECOVER, ClickstreamError
 from ...common.settings import Settings
 from .. import outbox
@@ -43,13 +43,6 @@ def damage_in(error: BaseException | None) -> str | None:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     is_garbled = str(error).startswith(("Could not decode to UTF-8", "unsupported file format"))
     return str(error)[:80] if is_garbled or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) else None
-
-
-def rename_with_log(file: Path, new: Path) -> None:
-    """The newest rows are in the write-ahead log."""
-    for suffix in ("", "-wal", "-shm"):
-        with suppress(FileNotFoundError):
-            Path(f"{file}{suffix}").rename(f"{new}{suffix}")
 
 
 class SpoolFile(Database):
