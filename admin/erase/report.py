@@ -16,6 +16,7 @@ from ...consumers.store.groups import Group, own_groups
 from ...producers.collector.spool_file import damaged_files
 from ...schemas.wire.envelope import RETENTION
 from ..replay.history import History, earliest_day
+from ..replay.recount import NO_CODE
 from .finishing import Outcome
 
 _SEGMENT = 7 * DAY  # Kafka's default.
@@ -78,8 +79,8 @@ def _out_of_reach(
                 f"`clickstream prune --before {day}` drops the state, which has the ids.",
             )
     for name, why in aggregates.items():
-        remedy = "Its code was not given. Its app's worker counts it again, as does `erase --execute --app MODULE:APP`."
-        yield f"the aggregate {name}", remedy if why.startswith("Its code was not given") else why
+        remedy = f"{NO_CODE}. Its app's worker counts it again, as does `erase --execute --app MODULE:APP`."
+        yield f"the aggregate {name}", remedy if why.startswith(NO_CODE) else why
     groups = _groups(settings, store)
     if keyed := [group.name.rpartition(".")[2] for group in groups if group.kind == "handler" and group.topic]:
         yield "state under another key", f"That of {_some(keyed)}, which goes by key= and not by the user."

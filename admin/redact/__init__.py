@@ -17,7 +17,7 @@ from ...consumers.archive.table import Archive
 from ...consumers.erasure.remarks import redact_remarks
 from ...consumers.runtime.groups import Groups
 from ...consumers.store import Store
-from ...consumers.store.groups import own_groups, read_groups
+from ...consumers.store.groups import own_groups
 from ...consumers.store.scrub import scrub
 from ...consumers.tables.building import purge_tables
 from ...schemas.redaction import redactor_of
@@ -25,6 +25,7 @@ from ...schemas.redaction.columns import redact_columns
 from ..erase.finishing import alone, finish
 from ..erase.report import days_of, kafka_copies
 from ..replay import catch_up_archive, not_recountable, recount
+from ..replay.recount import NO_CODE
 from .record import Record
 from .search import in_archive, in_counters, in_kafka, selection
 
@@ -146,8 +147,8 @@ def _out_of_reach(
                 f"The archive does not hold the days before {day} whole, so their counters and state stay.",
             )
     for name, why in aggregates.items():
-        remedy = "Its code was not given. Run `clickstream redact --execute --app MODULE:APP`."
-        yield f"the aggregate {name}", remedy if why.startswith("Its code was not given") else why
+        remedy = f"{NO_CODE}. Run `clickstream redact --execute --app MODULE:APP`."
+        yield f"the aggregate {name}", remedy if why.startswith(NO_CODE) else why
     with store.snapshot() as connection:
         kinds = {group.kind for group in own_groups(connection, settings).values()}
     if kinds & {"handler", "cron"}:

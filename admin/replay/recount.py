@@ -58,6 +58,8 @@ from .extent import Extent, find_extent, in_hours
 from .from_archive import count_epoch
 from .switch import INTERRUPTED, Filler, switch
 
+NO_CODE = "Its code was not given"
+"""Begins the reason for an aggregate that only needs its app to be named."""
 _SCRATCH = "recount-"
 # Only an aggregate's workers say which of its minutes are kept.
 _KEEPING_MINUTES = {"minute_retention": timedelta(days=365_000)}
@@ -105,7 +107,7 @@ def not_recountable(settings: Settings, app: App | str | None = None) -> dict[st
             if group.dropped and name not in aggregates:
                 left[name] = f"{group.app} no longer has it. Run `clickstream groups delete {name}`."
             else:
-                why = "Its code has changed" if name in aggregates else "Its code was not given"
+                why = "Its code has changed" if name in aggregates else NO_CODE
                 left[name] = f"{why}. Run `{replay_command(group)}`."
     return left
 

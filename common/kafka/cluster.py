@@ -97,9 +97,8 @@ class Cluster:
 
     def topic(self, name: str) -> Topic:
         self.admin.poll(0)  # Or a long-lived client's errors and log lines would pile up.
-        future = self.admin.describe_topics(TopicCollection([name]), request_timeout=self.timeout)[name]
         try:
-            found = self._answer(future)
+            found = self._describe(name)
         except KafkaException as error:
             if error_of(error).code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 needs = f"Describe on topic {name!r}, which Read and Write each include"
@@ -114,9 +113,8 @@ class Cluster:
 
     def why_unseen(self, name: str) -> int | None:
         """Kafka's code, if the topic does not exist or this user may not see it."""
-        future = self.admin.describe_topics(TopicCollection([name]), request_timeout=self.timeout)[name]
         try:
-            self._answer(future)
+            self._describe(name)
         except KafkaException as error:
             if (code := error_of(error).code()) not in _UNSEEN:
                 raise self.explain(error_of(error)) from None
@@ -143,6 +141,9 @@ class Cluster:
     def leader_epochs(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         """Each rises whenever its partition gets a leader, and records carry the one that they were written in."""
         return {p: end.leader_epoch or 0 for p, end in self._ask(topic, partitions, OffsetSpec.latest()).items()}
+
+    def _describe(self, name: str) -> Any:
+        return self._answer(self.admin.describe_topics(TopicCollection([name]), request_timeout=self.timeout)[name])
 
     def _offsets(self, topic: str, partitions: Iterable[int], spec: Any, lowest: int = 0) -> dict[int, int]:
         return {p: answer.offset for p, answer in self._ask(topic, partitions, spec, lowest).items()}

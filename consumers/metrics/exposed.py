@@ -10,10 +10,10 @@ import polars as pl
 
 from ...common.settings import Settings
 from ...schemas import values
+from ...schemas.plan.violations import OTHER
 from ...schemas.rules import DEFAULTS
 from ..runtime import instruments
 
-OTHER = "(other)"
 MAX_SITES = 50
 MAX_TYPES = 200
 """Over all sites, and besides those that each site has."""

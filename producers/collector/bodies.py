@@ -34,7 +34,7 @@ class Bodies:
     async def read(self, receive: Receive, length: bytes | None, encoding: bytes) -> bytes:
         """The caller must `release` it afterwards."""
         chunks, size, more = [], int(length) if length else 0, True
-        _check_size(size, MAX_BODY, "body_too_large", "The body")
+        _check_size(size, MAX_BODY, "The body")
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 while more:
@@ -42,7 +42,7 @@ class Bodies:
                     if message["type"] != "http.request":
                         raise Refusal(400, "disconnected", "The client hung up.")
                     chunks.append(chunk := message.get("body", b""))
-                    _check_size(self.hold(receive, len(chunk)), MAX_BODY, "body_too_large", "The body")
+                    _check_size(self.hold(receive, len(chunk)), MAX_BODY, "The body")
                     more = message.get("more_body", False)
         except TimeoutError:
             raise Refusal(503, "slow_body", f"The body did not arrive within {_PATIENCE_SECONDS} s.") from None
@@ -142,10 +142,10 @@ def _inflate(body: bytes, encoding: bytes) -> bytes:
             inflated = packed.read(MAX_INFLATED + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise Refusal(400, "unreadable", f"The body is not whole gzip: {error}.") from None
-    _check_size(len(inflated), MAX_INFLATED, "body_too_large", "The inflated body")
+    _check_size(len(inflated), MAX_INFLATED, "The inflated body")
     return inflated
 
 
-def _check_size(size: int, limit: int, code: str, what: str) -> None:
+def _check_size(size: int, limit: int, what: str) -> None:
     if size > limit:
-        raise Refusal(400, code, f"{what} is larger than {limit >> 20} MiB.")
+        raise Refusal(400, "body_too_large", f"{what} is larger than {limit >> 20} MiB.")
