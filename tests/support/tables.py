@@ -25,7 +25,8 @@ def without_tables():
 def queried(settings, start=None, end=None, site=None):
     """Every column of the events, under the table's names, of the bots' events and of the sessions."""
     with scope.open_scope(settings, site, Range(start, end, settings.zone), None, "sessions") as found:
-        relations = {"events": columns.to_stored(found.counted), "bots": columns.to_stored(found.bots())}
+        bots = found.clean.events(found.span.start, found.span.end, "bots")
+        relations = {"events": columns.to_stored(found.counted), "bots": columns.to_stored(bots)}
         relations["sessions"] = f"FROM {found.sessions()}"
         return {name: _in_order(rows(found.connection, query)) for name, query in relations.items()}
 
