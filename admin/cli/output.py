@@ -1,21 +1,30 @@
 """Tables, JSON, CSV and progress bars. Whatever came from users stays plain text."""
 
 import json
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rich import box
-from rich.console import Console, Group, RenderableType
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from ...common import process as logs
 from ...common.text import printable
 from .sheets import Sheet
+
+_FIGURE = re.compile(r"[*<>+-]*\d[\d,.]*(%| pt)?")
+_UNFOLDED = 36
+"""A cell up to this wide, such as a time or a UUID, is never folded."""
+_LEAST_FOLDED = 20
+_GAP = 3
 
 console = Console(markup=False, highlight=False, emoji=False)
 if not console.is_terminal:
@@ -60,10 +69,52 @@ def say(text: str) -> None:
     print(printable(text), flush=True)
 
 
+class _Table(Table):
+    """One that is too wide goes on below, with its first column again, as a folded number cannot be read."""
+
+    def __init__(self, *columns: Column, title: Any = None) -> None:
+        super().__init__(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        def fits(widths: Iterable[int]) -> bool:
+            return sum(width + _GAP for width in widths) <= options.max_width + 1
+
+        if fits(_widest([column.header, *column.cells]) for column in self.columns):
+            yield from super().__rich_console__(console, options)
+            return
+        widths = (_widest([*str(column.header).split(), *column.cells]) for column in self.columns)
+        first, *rest = (
+            replace(c, width=n if n <= _UNFOLDED else None) for c, n in zip(self.columns, widths, strict=True)
+        )
+        blocks = [[first, *rest[:1]]]
+        for column in rest[1:]:
+            if not fits(each.width or _LEAST_FOLDED for each in [*blocks[-1], column]):
+                blocks.append([first])
+            blocks[-1].append(column)
+        for columns in blocks:
+            block = _Table(*(column.copy() for column in columns), title=self.title if columns is blocks[0] else None)
+            for column in block.columns:  # Spare room keeps headings on one line.
+                wanted = max(_widest([column.header]) - (column.width or 0), 0)
+                if column.width and fits(
+                    (each.width or options.max_width) + wanted * (each is column) for each in block.columns
+                ):
+                    column.width += wanted
+            for cells in zip(*(column.cells for column in columns), strict=True):
+                block.add_row(*cells)
+            yield from Table.__rich_console__(block, console, options)
+
+
+def _widest(cells: Iterable[Any]) -> int:
+    return max([1, *(cell_len(str(cell)) for cell in cells)])
+
+
 def table(rows: Sequence[Mapping[str, Any]], title: str | None = None) -> Table:
-    shown = Table(title=title and Text(printable(title)), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    shown = _Table(title=title and Text(printable(title)))
     for name in rows[0] if rows else ():
-        is_number = any(type(row[name]) in (int, float) for row in rows)
+        values = [row[name] for row in rows if row[name] not in (None, "")]
+        is_number = any(type(each) in (int, float) for each in values) or all(
+            _FIGURE.fullmatch(str(each)) for each in values
+        )
         shown.add_column(name.replace("_", " "), justify="right" if is_number else "left", overflow="fold")
     for row in rows:
         shown.add_row(*(Text(printable(_text(name, value))) for name, value in row.items()))

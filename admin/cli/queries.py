@@ -68,7 +68,7 @@ def retention(settings: Settings, show: Show, **asked: Any) -> None:
     rows = [
         {f"first {every}": cohort["start"][:10], "users": cohort["users"]}
         | blank
-        | {f"+{p['period']}": _percent(p["rate"]) + ("" if p["finished"] else "*") for p in cohort["periods"][first:]}
+        | {f"+{p['period']}": ("" if p["finished"] else "*") + _percent(p["rate"]) for p in cohort["periods"][first:]}
         for cohort in report["cohorts"]
     ]
     legend = [f"+0 is the rest of the first {every}."] * (not first and bool(rows))
@@ -84,7 +84,7 @@ def paths(settings: Settings, show: Show, **asked: Any) -> None:
     report, side = _run(paths, settings, asked), "before" if asked["before"] else "next"
     rows = [{side: row["value"]} | without(row, "value") | {"share": _percent(row["share"])} for row in report["paths"]]
     total = Text(printable(f"{asked['step']}: {report['total']:,} time(s), by {report['users']:,} user(s)."))
-    _show(show, report, total, rows and table(rows), _more(report), *_listed(report))
+    _show(show, report, rows and total, rows and table(rows), _more(report), *_listed(report))
 
 
 @command(app, query="journey", csv=sheets.of_journey)
@@ -115,7 +115,7 @@ def explore(settings: Settings, show: Show, **asked: Any) -> None:
     series = [row | {"start": row["start"][:16] + row["start"][19:]} for row in report.get("series", ())]
     values = [{f"by {asked['by']}": row["value"]} | _measures(row, asked) for row in report.get("breakdown", ())]
     before = report.get("previous")
-    against = before and Text(f"Changes are from {before['from'][:16]} to {before['to'][:16]}.", "dim")
+    against = before and Text(f"The period before is {before['from'][:16]} to {before['to'][:16]}.", "dim")
     tables = (table(rows) for rows in ([_measures(report["totals"], asked)], series, values) if rows)
     _show(show, report, *tables, against, _more(report))
 
@@ -127,6 +127,8 @@ def _measures(row: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any
     shown = {}
     for name in names if "converters" in row else without(row, "value", "previous", "change"):
         value, change = row[name], row.get("change", {}).get(name)
+        if name == "units":  # They are fractions only for what is sold by measure.
+            value, change = (each if each is None or each % 1 else int(each) for each in (value, change))
         if name != "conversion_rate":
             shown[name] = value
             if "change" in row and (name in _COMPARED or asked.get("sort") == f"change.{name}"):
@@ -150,15 +152,16 @@ def people(settings: Settings, show: Show, **asked: Any) -> None:
 def _listed(report: Mapping[str, Any]) -> list[RenderableType]:
     if "people" not in report:
         return []
+    is_one_site = len({person["site"] for person in report["people"]}) == 1
     rows = [
-        person
-        | {name: person[name][:16] for name in ("first_seen", "last_seen")}
+        without(person, *["site"] * is_one_site)
+        | {"first_seen": person["first_seen"][:10], "last_seen": person["last_seen"][:16]}
         | {"traits": json.dumps(person["traits"], ensure_ascii=False) if person["traits"] else ""}
         for person in report["people"]
     ]
     is_cut = len(rows) < report["people_count"]
     count = Text(f"People: {report['people_count']:,}." + " These were seen last. --limit shows more." * is_cut)
-    return [table(rows), count] if rows else [count]
+    return [table(rows), count, Text("Sessions and revenue are over all history.", "dim")] if rows else [count]
 
 
 def _more(report: Mapping[str, Any]) -> Text | None:
@@ -197,11 +200,14 @@ def _run(query: Callable[..., T], settings: Settings, asked: Mapping[str, Any]) 
 
 def _show(show: Show, report: Mapping[str, Any], *parts: RenderableType | Any) -> None:
     notes = [Text(printable(line), "dim") for note in report["notes"] for line in note.splitlines()]
-    show(report, heading(report), *parts, *notes)
+    show(report, heading(report, *filter(None, [report.get("currency")])), *parts, *notes)
 
 
 def _percent(rate: float | None) -> str:
-    return "" if rate is None else f"{rate:.1%}"
+    if rate is None:
+        return ""
+    shown = f"{rate:.1%}"
+    return {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(shown, shown) if 0 < round(rate, 12) < 1 else shown
 
 
 def _length(seconds: float | None) -> str:

@@ -37,6 +37,8 @@ def test_each_command_prints_json_and_tables_of_plain_text(settings, monkeypatch
     for arguments in (
         ("funnel", "/a", HOSTILE, "--by", "element"),
         ("journey", "ann"),
+        ("paths", "/a"),
+        ("paths", HOSTILE, "--before"),
         ("explore", "--by", "properties.k", "--every", "hour"),
         ("sql", "PIVOT (SELECT element FROM events) ON element USING min(element)"),
     ):
