@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Any
 
-from ...common.errors import WrongChoice
+from ...common.errors import WrongChoice, suggest
 from ...common.process import Progress, no_progress
 from ...common.settings import Settings
 from ...common.times import MILLISECOND, now_ms, to_ms
@@ -84,6 +84,9 @@ def paths(
             report = cookieless.noted(report, cookieless.VISITORS)
         if in_row:
             report |= listed(scope, f"(SELECT person AS person_key FROM onward WHERE {in_row})", limit)
+            if found and not report["people_count"]:
+                nearest = suggest(str(value), [row["value"] for row in found])
+                report["notes"].append(f"No row has the value {value!r}.{nearest}")
     return report | {"step": step, "before": before, **total, "truncated": len(found) > limit, "paths": found[:limit]}
 
 
@@ -124,4 +127,4 @@ def _open_exits(scope: Scope, now: int) -> str | None:
     going = f"(FROM {scope.sessions()} WHERE {during('ended_at', since, None)})"
     query = f"SELECT count(*) FROM onward SEMI JOIN {going} USING (session_id) WHERE next IS NULL"
     [(count,)] = scope.connection.execute(query).fetchall()
-    return f"{count:,} of the exits are of sessions that are not over, and may yet go on." if count else None
+    return f"For {count:,} of the exits, the session is not over and may yet go on." if count else None

@@ -102,6 +102,8 @@ def retention(
         report = scope.report(not sizes, f"The range was widened to whole {every}s." if span != asked else None)
         if to_list:
             report |= listed(scope, f"(FROM {to_list} AND NOT {daily})", limit)
+            if sizes and not scope.has(f"{_to_list(cohort, None, days)} AND NOT {daily}"):
+                report["notes"].append(f"No cohort has the day {cohort}.")
 
     if left_out := sum(count for is_daily, _, count in sizes if is_daily):
         report = cookieless.noted(report, cookieless.left_out_of_retention(left_out))

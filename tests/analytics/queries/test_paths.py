@@ -97,8 +97,11 @@ def test_worked_numbers(archived):
     assert report["paths"] == [{"value": "/cart", "count": 2, "users": 2, "share": 0.5}]
     assert (report["people_count"], [person["person_id"] for person in report["people"]]) == (2, ["ann"])
     # Ann's later session is open too, and has no product.
-    assert report["notes"] == ["1 of the exits are of sessions that are not over, and may yet go on."]
+    assert report["notes"] == ["For 1 of the exits, the session is not over and may yet go on."]
     assert paths(settings, "/products/*", now=BEGAN + timedelta(minutes=38))["notes"] == []
+    assert paths(settings, "/products/*", value="/crat")["notes"] == [
+        "No row has the value '/crat'. Did you mean '/cart'?"
+    ]
 
     empty = paths(settings, "/cart", start=BEGAN + timedelta(days=1))
     assert (empty["paths"], empty["total"]) == ([], 0) and "period" in empty["notes"][0]

@@ -86,6 +86,9 @@ def test_from_purchase_to_purchase(archived):
     assert listed(cohort="2025-10-01") == ["ann", "bob", "cy"]
     assert listed(cohort="2025-09-29", later=0) == ["ann"]
     assert listed(cohort="2025-09-29", later=2, periods=1, end=datetime(2025, 10, 2, tzinfo=UTC)) == ["bob"]
+    for day, notes in {"2025-09-22": ["No cohort has the day 2025-09-22."], "2025-10-06": []}.items():
+        report = retention(settings, **asked, cohort=day, later=0)
+        assert (report["people"], report["notes"]) == ([], notes)
     wrong = {
         "Did you mean 'purchase'": {"return_step": "purchse"},
         "--cohort": {"later": 1},
