@@ -8,9 +8,12 @@ from typer.testing import CliRunner
 from clickstream.admin.cli import app, options
 from clickstream.consumers.metrics.projection import MetricsProjection
 from clickstream.consumers.store import Store
+from clickstream.producers import ClickProducer
+from clickstream.schemas import ClickEvent
 from support import oracle
 from support.archive import batch, write_archive
 from support.people import START
+from support.pipeline import drain, drain_archive, send_raw
 
 FORMULA = '=1+1,"x"\r\nmore'
 
@@ -71,3 +74,27 @@ def test_each_query_gives_one_table_of_exact_numbers_and_inert_text(offline, mon
     assert run("sql", "SELECT 1 AS n WHERE false")[:2] == (["n"], [])
     assert run("plan", "report")[0][:2] == ["event_type", "problem"]
     assert "--json" in CliRunner().invoke(app, ["--json", "stats", "--csv"]).stderr
+
+
+def test_the_pipelines_tables(settings, monkeypatch):
+    send_raw(settings, [b"garbage"])
+    with ClickProducer(settings) as producer:
+        for user in ("ann", "ann", "bob"):
+            producer.send(ClickEvent(user_id=user, url="/a"))
+    drain(settings)
+    drain_archive(settings)
+    run = runner(settings, monkeypatch)
+
+    def column(arguments, name):
+        return [row[name] for row in run(*arguments.split())[1]]
+
+    assert settings.topic.name in column("topics list", "name")
+    assert sum(column("topics describe", "records")) == 4
+    assert len(set(column("groups list", "group"))) >= 2
+    assert sum(column("groups describe metrics", "offset")) == 4
+    assert sum(column("offsets reset metrics --to-earliest", "reread")) == 4
+    assert column("dlq list", "resolved") == ["false"]
+    assert column("tables build", "name") == column("tables list", "name") == ["events", "sessions", "people"]
+    assert column("erase ann", "events") == [2]
+    _, differences, words = run("verify")
+    assert not differences and "All agree" in words
