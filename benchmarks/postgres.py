@@ -1,8 +1,6 @@
 """The tests' PostgreSQL server, made durable, with its CPU time and its waits for locks."""
 
-import os
 import re
-import subprocess
 import sys
 from contextlib import suppress
 
@@ -12,26 +10,10 @@ from harness import HERE
 sys.path.append(str(HERE.parent / "tests"))
 from support.postgres import Postgres, new_database
 
-_SETTINGS = {
-    "listen_addresses": "127.0.0.1",
-    "unix_socket_directories": "",
-    "fsync": "on",
-    "synchronous_commit": "on",
-    # Together, these log every wait for a lock that lasts a millisecond.
-    "log_lock_waits": "on",
-    "deadlock_timeout": "1ms",
-}
-
 
 class Server(Postgres):
-    def start(self) -> None:
-        options = " ".join(f"-c {name}={value}" for name, value in (_SETTINGS | {"port": self._port}).items())
-        self._run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
-
-    def _run(self, program: str, *arguments: str) -> None:
-        """Quietly, as its words would fall among the results."""
-        command, user = [self._programs / program, *arguments, "-D", "data"], None if os.geteuid() else "nobody"
-        subprocess.run(command, cwd=self._folder, user=user, stdout=subprocess.DEVNULL, check=True)
+    # The last two log every wait for a lock that lasts a millisecond.
+    options = "-c fsync=on -c synchronous_commit=on -c log_lock_waits=on -c deadlock_timeout=1ms"
 
     def new_database(self) -> str:
         return new_database(self.url)
