@@ -52,7 +52,7 @@ SESSIONS = [
     session("eve ", 13, "JP", "/docs/b", did("pick", size="L ")),
     # Another site, with more than fits.
     *(session(f"{country}{n}", 10, country, "/", site="big") for country in COUNTRIES for n in range(3)),
-    session("ada", 14, "DE", *["/"] * 620, site="big"),
+    session("ada", 14, "BE", *["/"] * 620, site="big"),
 ]
 
 
@@ -121,7 +121,7 @@ def test_a_goal_gives_each_row_its_converters_and_earnings_and_compare_its_chang
     expect_people(link(panel(page, "Goal"), "2"), "dee", "ada")
     expect_people(link(row(table, "Email"), "1"), "dee")
 
-    page.get_by_label("Compare").check()
+    page.get_by_role("button", name="Compare").click()
     expect(panel(page, "Users")).to_contain_text("Against Mar 3, 2025")
     link(table, "Users").click()
     expect(table.locator("tbody :is(th, td:nth-child(2))")).to_have_text(
@@ -254,7 +254,9 @@ def test_a_path_leads_on_from_row_to_row_and_back(url, page):
     expect_rows(paths, f"{BLACK}|2|67%|2", f"{GREEN}|1|33%|1")
     link(paths, GREEN).click()
     expect_rows(paths, "cart.add|1|100%|1")  # Ada's second view is folded.
-    link(paths, "cart.add").click()
+    enter(page.get_by_label("Pass over", exact=True), "cart.add")
+    expect_rows(paths, "purchase|1|100%|1")
+    expect_people(link(paths, "1"), "ada")
     link(paths, "purchase").click()
     expect_rows(paths, "(exit)|2|100%|2")
     expect(link(paths, "(exit)")).to_have_count(0)
@@ -296,6 +298,7 @@ def test_a_list_has_traits_and_leads_to_a_whole_journey(url, page):
     assert (head[-2:], bob[-2:]) == (["traits.name", "traits.plan"], ["'=1+1", "free"])
     link(people, "ada").click()
     expect(page.locator(".session h3")).to_contain_text(["Mar 3, 2025", "Mar 11, 2025"])
+    expect(page.locator(".session li").last).to_contain_text("1,234.56 USDproducts: (name: Pot · quantity: 1 · price")
     page.go_back()
     expect(link(people, "bob")).to_be_visible()
 

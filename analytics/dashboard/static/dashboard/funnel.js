@@ -70,7 +70,7 @@ function breakdown(data, source, by, more) {
     (row) => row,
     ({ value, steps: { [at]: it } }) => [
       counted(it.users, roundedCount(it.users), { people: "reached", nth: at + 1, row: value }),
-      at > 0 && h("small.change.muted", percent(it.rate)),
+      h("small.change.muted", at > 0 && percent(it.rate)),
     ],
   ]);
   const sheet = ({ steps, breakdown: rows }) => {

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { download, fields, MOST_ROWS } from "./download.js";
 import { duration, exact, label, plural, time } from "./format.js";
 import { answer, card, caveat, foot, form, growing, quiet } from "./parts.js";
-import { nothing, remarks } from "./results.js";
+import { listing, nothing, remarks } from "./results.js";
 import { get, here } from "./state.js";
 
 export function journey(query) {
@@ -62,7 +62,7 @@ function suggestions() {
 function session(it) {
   const facts = [
     !get("site") && it.site,
-    it.user_id,
+    it.user_id !== get("user") && it.user_id,
     it.channel,
     it.referrer,
     it.utm_campaign,
@@ -85,8 +85,7 @@ function session(it) {
 
 function step(event) {
   const isView = event.event_type === "page_view";
-  const properties = Object.entries(event.properties).map(([name, value]) => `${name}: ${JSON.stringify(value)}`);
-  const details = isView ? [event.title] : [event.element, ...properties];
+  const details = isView ? [event.title] : [event.element, listing(event.properties)];
   return h(
     "li",
     { class: isView ? "" : "action" },

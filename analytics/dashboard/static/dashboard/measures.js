@@ -43,8 +43,10 @@ export function change(row, measure, currency, { asShare = false } = {}) {
   const kind = MEASURES[measure];
   const { short, whole } = kind.difference ?? kind;
   const [sign, verdict] = by > 0 ? ["+", "good"] : by < 0 ? ["−", "bad"] : ["±", "muted"];
+  const [size, none] = [short(Math.abs(by), currency), short(0, currency)];
   const share = by !== 0 && before !== 0 && sign + percent(Math.abs(by / before));
   const story = `${sign}${whole(Math.abs(by), currency)}${share ? ` (${share})` : ""}, from ${kind.whole(before, currency)}`;
-  const text = (asShare && !kind.difference && share) || sign + short(Math.abs(by), currency);
+  if (size === none) return h("small.change.muted", rounded(`±${none}`, story));
+  const text = (asShare && !kind.difference && share) || sign + size;
   return h(`small.change.${verdict}`, rounded(text, story));
 }

@@ -7,24 +7,25 @@ import { counted, people } from "./people.js";
 import { nothing, remarks, sideways } from "./results.js";
 import { roundedCount } from "./rounded.js";
 import { get, here } from "./state.js";
-import { offers, stepField, stepHelp } from "./steps.js";
+import { namedStep, offers, stepHelp } from "./steps.js";
 
 const DIRECTIONS = { next: "Next", before: "Before" };
 const ENDS = { "(exit)": "Ended a session with", "(entry)": "Began a session with" };
 
 export function paths(query, dimensions) {
-  const [step, before] = [get("at"), chosen("direction", DIRECTIONS) === "before"];
+  const asked = { step: get("at"), skip: get("skip"), before: chosen("direction", DIRECTIONS) === "before" };
   const { limit, more } = growing(15);
-  const source = step && query("paths", { step, before, limit });
+  const source = asked.step && query("paths", { ...asked, limit });
   const show = (data) => [remarks(data), data.total ? list(data, source, more) : nothing("Nobody took this step"), caveat(data)];
   const start = () => [quiet("Choose a step, to see what people do next, or did before."), offers((at) => here({ at })), stepHelp()];
   return [
     card(
       "Paths",
-      h("div.row.choices", tabs("direction", DIRECTIONS), stepField("at", "Step", dimensions)),
+      tabs("direction", DIRECTIONS),
+      h("div.sentence", namedStep("at", "Step", dimensions), namedStep("skip", "Pass over", dimensions, "nothing")),
       source ? answer(source, show) : start(),
     ),
-    get("people") === "path" && listed(query, step, before),
+    get("people") === "path" && listed(query, asked),
   ];
 }
 
@@ -44,9 +45,9 @@ function list(data, source, more) {
   ];
 }
 
-function listed(query, step, before) {
-  const value = get("row");
+function listed(query, asked) {
+  const [{ step, before }, value] = [asked, get("row")];
   const [from, to] = before ? [value, step] : [step, value];
   const who = Object.hasOwn(ENDS, value) ? `${ENDS[value]} ${step}` : `Went from ${from} to ${to}`;
-  return people(query, "paths", { step, before, value }, who);
+  return people(query, "paths", { ...asked, value }, who);
 }

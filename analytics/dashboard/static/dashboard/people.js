@@ -3,6 +3,7 @@ import { h } from "./dom.js";
 import { download, fields, MOST_ROWS } from "./download.js";
 import { exact, exactMoney, time } from "./format.js";
 import { answer, card, foot, growing, quiet, table } from "./parts.js";
+import { listing } from "./results.js";
 import { go, here } from "./state.js";
 
 const CLOSED = { people: "", row: "", nth: "", listed: "" };
@@ -37,20 +38,17 @@ export function people(query, path, parameters, who) {
   );
 }
 
-const textOf = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-
 function list(people, currency) {
   const hasSites = new Set(people.map(({ site }) => site)).size > 1;
   const row = (person) => {
     // All of it, as in the list: the count's filters and period would hide the rest.
     const whole = { filter: [], site: person.site, period: "all", from: "", through: "" };
     const href = here({ ...CLOSED, ...whole, tool: "journey", user: person.person_id, rows: "" });
-    const traits = Object.entries(person.traits).map(([name, value]) => `${name}: ${textOf(value)}`);
     return h(
       "tr",
       { key: `${person.site} ${person.person_id}` },
       h("th", { scope: "row" }, h("a", { href, title: person.person_id }, person.person_id)),
-      h("td.traits", traits.join(" · ")),
+      h("td.traits", listing(person.traits)),
       hasSites && h("td.site", person.site),
       h("td", time(person.first_seen, "date")),
       h("td", time(person.last_seen, "date")),

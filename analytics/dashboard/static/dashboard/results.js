@@ -1,4 +1,4 @@
-// What Explore's answers have in common: their notes, why one is empty, and wide tables.
+// What Explore's answers have in common: their notes, why one is empty, traits and wide tables.
 import { h } from "./dom.js";
 import { notes, otherNotes, quiet } from "./parts.js";
 import { get, getAll, here } from "./state.js";
@@ -28,5 +28,14 @@ export function nothing(start) {
   ];
 }
 
+const written = (value) =>
+  Array.isArray(value) ? value.map(written).join(", ") : value && typeof value === "object" ? `(${listing(value)})` : String(value);
+
+/** Traits or properties, on one line. */
+export const listing = (object) =>
+  Object.entries(object)
+    .map(([name, value]) => `${name}: ${written(value)}`)
+    .join(" · ");
+
 /** A table that scrolls sideways, under its first column, where the page is too narrow for it. */
-export const sideways = (table) => h("div.sideways", table);
+export const sideways = (table) => h("div.fitted.sideways", table);

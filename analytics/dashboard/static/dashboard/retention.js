@@ -7,7 +7,7 @@ import { counted, people } from "./people.js";
 import { nothing, remarks } from "./results.js";
 import { rounded } from "./rounded.js";
 import { get, go, here } from "./state.js";
-import { stepField } from "./steps.js";
+import { namedStep } from "./steps.js";
 
 const SIZES = { day: "Days", week: "Weeks" };
 
@@ -22,7 +22,7 @@ export function retention(query, dimensions) {
     ".value": periods,
     onchange: ({ target }) => target.reportValidity() && go(here({ periods: target.value })),
   });
-  const field = (name, title) => h("div.field", h("span", title), stepField(name, title, dimensions, "anything"));
+  const field = (name, title) => namedStep(name, title, dimensions, "anything");
   const show = (data) => [remarks(data), cohorts(data, source), caveat(data)];
   return [
     card(

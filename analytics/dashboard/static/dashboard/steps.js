@@ -47,6 +47,9 @@ export function stepField(name, title, dimensions, placeholder = "event or /page
   );
 }
 
+/** The same, with its title before it. */
+export const namedStep = (name, title, ...rest) => h("div.field", h("span", title), stepField(name, title, ...rest));
+
 /** The commonest event types, as links. */
 export const offers = (address, prefix = "", taken = []) =>
   h(

@@ -17,13 +17,8 @@ const isCompared = () => Boolean(get("compare")) && get("period") !== "all";
 export const compare = () =>
   get("period") !== "all" &&
   h(
-    "label.compare",
-    { title: "With the period before" },
-    h("input", {
-      type: "checkbox",
-      ".checked": isCompared(),
-      onchange: ({ target }) => go(here({ compare: target.checked })),
-    }),
+    "button.compare",
+    { title: "With the period before", "aria-pressed": String(isCompared()), onclick: () => go(here({ compare: !isCompared() })) },
     "Compare",
   );
 
