@@ -18,7 +18,7 @@ from clickstream.consumers.store import Store
 from clickstream.consumers.store.groups import begin_group
 from support.collector import post
 from support.cookieless import count_and_archive, two_sites
-from support.dashboard import figure, panel
+from support.dashboard import downloaded, figure, panel
 from support.forwarding import drain_names, make_topic, names_source
 from support.pipeline import drain, send_raw
 from support.plans import planned
@@ -139,6 +139,8 @@ def test_a_refused_request_is_in_the_pipeline_view_as_text(shop, page):
     assert post(shop.collector, b"{", Origin=shop.hostile).status == 400
     page.goto(f"{shop.url}/?view=pipeline")
     expect(panel(page, "Refused requests")).to_contain_text(re.compile("unreadable.*not JSON.*<img src=x.*1 request"))
+    head, refusal = downloaded(panel(page, "Refused requests"))
+    assert {("code", "unreadable"), ("requests", "1")} <= set(zip(head, refusal, strict=True))
 
 
 def test_violations_of_the_plan_are_in_the_pipeline_view_as_text(settings, serve, page):
@@ -148,6 +150,8 @@ def test_violations_of_the_plan_are_in_the_pipeline_view_as_text(settings, serve
     page.goto(f"{serve(settings).url}/?view=pipeline")
     cells = panel(page, "Tracking plan").locator("tbody :is(th, td)")
     expect(cells).to_contain_text(["purchase", "price: is missing", "<img src=x>", re.compile("^2$")])
+    head, violation = downloaded(panel(page, "Tracking plan"))
+    assert {("version", "<img src=x>"), ("events", "2")} <= set(zip(head, violation, strict=True))
 
 
 def test_live_says_why_its_numbers_stand_still_and_gives_no_count_of_recent_events(settings, serve, page, monkeypatch):
