@@ -36,7 +36,7 @@ class Range(NamedTuple):
         With no end, whole days run to the end of today, and any other range to the end of this minute.
         """
         assert self.start is not None
-        minute, is_whole_days = now - now % MINUTE + MINUTE, self.coarsest_grain() == "day"
+        minute, is_whole_days = now - now % MINUTE + MINUTE, self.widened("day") == self
         end = self.end or (bucket_end(now, "day", self.zone) if is_whole_days else minute)
         reached, length = max(min(end, minute), self.start), max(end - self.start, 0)
         if not is_whole_days:

@@ -14,8 +14,9 @@ from ..parameters import Asked, By, End, Every, Filters, Goal, Site, Start, brea
 from ..ranges import Range
 from . import goals, products
 from .engine import rows
-from .filters import Selection
+from .filters import NONE, Selection
 from .matches import find_matches, is_by_session
+from .names import Column
 from .scope import Scope
 
 MAX_ROWS = 10_000
@@ -90,6 +91,7 @@ def explore(
         if has_units and not chosen.lines:
             total = _without_units(total)
         notes = [products.LIMITS if has_units else None, before and _incomparable(scope, before)]
+        notes.append(chosen.by and _overlap(chosen.by, found[:limit], total))
         report = scope.report(not total["events"], *notes) | {"currency": settings.currency, "totals": total}
         if (span.spans_days() or scope.follows_people) and scope.has(f"matches WHERE {views.is_cookieless('person')}"):
             report = cookieless.noted(report, cookieless.HISTORY if scope.follows_people else cookieless.VISITORS)
@@ -168,6 +170,14 @@ def _incomparable(scope: Scope, before: Range) -> str | None:
     if scope.has(f"kept WHERE {first_day}"):
         return None
     return "The archive does not reach back to the start of the period before, so growth is overstated."
+
+
+def _overlap(by: Column, found: Sequence[Mapping[str, Any]], total: Mapping[str, Any]) -> str | None:
+    """Few events carry an A/B property, so `(none)` has those in the test too, and is no group to compare with."""
+    is_shared = sum(row["users"] for row in found) > total["users"] and any(row["value"] == NONE for row in found)
+    if not (is_shared and by.name.startswith("properties.")):
+        return None
+    return f"{NONE} has everyone with an event that lacks {by.name!r}, also the people of the other rows."
 
 
 def _series(scope: Scope, every: Grain, slot: int, has_units: bool) -> list[dict[str, Any]]:

@@ -143,6 +143,23 @@ def test_the_day_before_is_by_the_clock_on_the_wall():
     assert [from_ms(at, UTC).strftime("%H:%M") for at in before[:2]] == ["08:30", "09:00"]
 
 
+def test_a_period_that_begins_within_a_minute_has_one_before_it():
+    now = START + 7 * DAY + 1500
+    before = Range(now - 7 * DAY, None, ZoneInfo("UTC")).before(now)
+    assert before[:2] == (now - 14 * DAY - 58_500, now - 7 * DAY)
+
+
+def test_the_row_without_a_property_is_said_to_overlap_the_others(archived):
+    seen = {"user_id": "ann", "event_type": "experiment.viewed", "properties": dumps({"variant": "b"})}
+    settings = archived(*visit("ann", 0, None, 5), seen | {"timestamp": START - 1}, *visit("bob", 0, None))
+
+    report = explore(settings, by="properties.variant", goal="purchase")
+
+    assert [(row["value"], row["users"]) for row in report["breakdown"]] == [("(none)", 2), ("b", 1)]
+    assert "also the people of the other rows" in report["notes"][0]
+    assert explore(settings, by="properties.variant", filters=["event_type=experiment.viewed"])["notes"] == []
+
+
 def test_first_and_last_touch_pass_over_direct_visits_and_webhooks(archived):
     webhook = {"event_type": "purchase", "url": None}
     settings = archived(
