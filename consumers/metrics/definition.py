@@ -128,7 +128,8 @@ class Definition(BaseModel):
             corrected = "which events are bots'" if self.code else "history's sessions, channels, pages and devices"
             warnings.append(f"An older release began these numbers. {replay} is due, to correct {corrected}.")
         if differing := ", ".join(f"{key} = {value}" for key, value in self.differences(self.of(settings)).items()):
-            warnings.append(f"These numbers follow other settings: {differing}. {replay} applies yours.")
+            advice = f"Use the same, or run {replay} to apply yours."
+            warnings.append(f"These numbers follow other settings: {differing}. {advice}")
         if self.declared:
             warnings.append(f"Its code declares {self.declared}, but its numbers keep {self.window} until {replay}.")
         elif code not in (None, self.code):

@@ -17,7 +17,8 @@ def test_numbers_of_an_older_release_ask_for_a_replay():
     )
     assert older.mismatch(Settings()) == due
     assert older.mismatch(Settings(currency="EUR")) == (
-        f"{due} These numbers follow other settings: currency = USD. `clickstream replay` applies yours."
+        f"{due} These numbers follow other settings: currency = USD. "
+        "Use the same, or run `clickstream replay` to apply yours."
     )
     assert "sessions" not in older.model_copy(update={"code": "an aggregate"}).mismatch(Settings())
 
