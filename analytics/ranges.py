@@ -4,8 +4,10 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo
 
-from ..common.errors import ClickstreamError
+from ..common.errors import ClickstreamError, WrongChoice
 from ..common.times import DAY, GRAINS, MINUTE, Grain, bucket_end, bucket_start, from_ms, to_ms
+
+_EARLIEST = to_ms(datetime(2, 1, 1), ZoneInfo("UTC"))
 
 
 class Range(NamedTuple):
@@ -39,6 +41,8 @@ class Range(NamedTuple):
         minute, is_whole_days = now - now % MINUTE + MINUTE, self.widened("day") == self
         end = self.end or (bucket_end(now, "day", self.zone) if is_whole_days else minute)
         reached, length = max(min(end, minute), self.start), max(end - self.start, 0)
+        if self.start - length < _EARLIEST:
+            raise WrongChoice("The period before would begin before the year 2. Choose a shorter range.")
         if not is_whole_days:
             return self._replace(start=self.start - length, end=reached - length)
         days = timedelta(days=round(length / DAY))

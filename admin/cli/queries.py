@@ -122,8 +122,9 @@ def explore(settings: Settings, show: Show, **asked: Any) -> None:
 
 def _measures(row: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
     """Those that fit a terminal, each with its change."""
-    names = ["users", *["units"] * ("units" in row), "converters", "conversion_rate", "goal_revenue"]
-    names += ["revenue_per_user", "revenue_per_order"]
+    # Beside a product, the goal's revenue would be that of whole baskets.
+    earnings = ["units", "revenue"] if "units" in row else ["goal_revenue", "revenue_per_user", "revenue_per_order"]
+    names = ["users", "converters", "conversion_rate", *earnings]
     shown = {}
     for name in names if "converters" in row else without(row, "value", "previous", "change"):
         value, change = row[name], row.get("change", {}).get(name)

@@ -65,7 +65,7 @@ def status(settings: Settings, show: Show) -> None:
     if found["dead_letters"]:
         lines.append(f"{found['dead_letters']:,} of them are dead letters.")
     lines += [f"{file} is damaged, and has not been sent. {RECOVER}" for file in found["damaged"]]
-    show(found, "\n".join(lines))
+    show(found, *lines)
 
 
 @command(spool)

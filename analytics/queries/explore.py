@@ -7,16 +7,15 @@ from typing import Annotated, Any
 from ...common.errors import WrongChoice
 from ...common.process import Progress, no_progress
 from ...common.settings import Settings
-from ...common.times import MINUTE, Grain, bucket_end, bucket_start, now_ms, to_ms
+from ...common.times import MINUTE, Grain, bucket_start, now_ms, to_ms
 from ...consumers.tables import views
 from .. import cookieless
 from ..parameters import Asked, By, End, Every, Filters, Goal, Site, Start, breakdown_rows, check_choice, declared
 from ..ranges import Range
-from . import goals, products
+from . import caveats, goals, products
 from .engine import rows
-from .filters import NONE, Selection
+from .filters import Selection
 from .matches import find_matches, is_by_session
-from .names import Column
 from .scope import Scope
 
 MAX_ROWS = 10_000
@@ -86,12 +85,15 @@ def explore(
         scope = whole.during(span)
         total, *found = _rows(scope, names, compare, order, limit + 2)
         del total["value"]
-        if goal and not scope.has("goals"):
-            chosen.check_step(scope, goal)
         if has_units and not chosen.lines:
             total = _without_units(total)
-        notes = [products.LIMITS if has_units else None, before and _incomparable(scope, before)]
-        notes.append(chosen.by and _overlap(chosen.by, found[:limit], total))
+        notes = [
+            caveats.of_products(scope, chosen, "present") if has_units else None,
+            before and caveats.of_comparison(scope, before),
+            chosen.by and caveats.of_missing_property(chosen.by, found[:limit], total),
+            goal and caveats.of_goal(chosen),
+            caveats.of_currencies(whole),
+        ]
         report = scope.report(not total["events"], *notes) | {"currency": settings.currency, "totals": total}
         if (span.spans_days() or scope.follows_people) and scope.has(f"matches WHERE {views.is_cookieless('person')}"):
             report = cookieless.noted(report, cookieless.HISTORY if scope.follows_people else cookieless.VISITORS)
@@ -161,23 +163,6 @@ def _without_units(row: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in row.items()
         if name != "units"
     }
-
-
-def _incomparable(scope: Scope, before: Range) -> str | None:
-    """Against a period in which counting had not begun, any number would be growth."""
-    assert before.start is not None
-    first_day = views.during("timestamp", None, bucket_end(before.start, "day", before.zone))
-    if scope.has(f"kept WHERE {first_day}"):
-        return None
-    return "The archive does not reach back to the start of the period before, so growth is overstated."
-
-
-def _overlap(by: Column, found: Sequence[Mapping[str, Any]], total: Mapping[str, Any]) -> str | None:
-    """Few events carry an A/B property, so `(none)` has those in the test too, and is no group to compare with."""
-    is_shared = sum(row["users"] for row in found) > total["users"] and any(row["value"] == NONE for row in found)
-    if not (is_shared and by.name.startswith("properties.")):
-        return None
-    return f"{NONE} has everyone with an event that lacks {by.name!r}, also the people of the other rows."
 
 
 def _series(scope: Scope, every: Grain, slot: int, has_units: bool) -> list[dict[str, Any]]:

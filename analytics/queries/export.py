@@ -56,7 +56,7 @@ def export(
         return _export_person(settings, file, format, user, site, progress)
     with (
         replacing(file) as stream,
-        chosen.open(settings, site, span, None) as scope,
+        chosen.open(settings, site, span, None, progress=progress) as scope,
     ):
         connection = scope.connection
         connection.execute("SET TimeZone = 'UTC'")

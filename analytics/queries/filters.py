@@ -1,7 +1,6 @@
 """Filters, steps and breakdowns, from what people type to SQL."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,13 +13,13 @@ from ...common.settings import Settings
 from ...common.text import repair
 from ...schemas import values
 from ...schemas.dimensions import DIMENSIONS, countries, pages
+from ...schemas.values import NONE
 from ..ranges import Range
 from . import hints, products
 from .names import Column, Lookup, column_of
 from .scope import Needs, Scope, most_of, open_scope
 
 MAX_FILTERS = 20
-NONE = "(none)"
 
 _FILTER = re.compile(r"(.+?)(!=|!~|=|~)(.*)", re.DOTALL)
 _CONDITION = r"\s+(?=(?:(?:properties|traits)\.[^=~]{1,200}|[\w.]{1,50}\s*!?)[=~])"
@@ -51,19 +50,19 @@ class Selection:
     """`condition`, `value` and each `step` are SQL over `source(…)`, in a scope from `open`.
 
     What people typed is only ever in DuckDB's variables. A session's dimension has the value of the event's session.
-    Of several `=` or `~` on one name, any may hold.
+    Of several filters with `=` or `~` on one name, any may hold. A step's conditions must all hold.
     """
 
     def __init__(self, filters: Sequence[str], by: str | None = None) -> None:
         self._texts, self.filters, self._variables = filters, list[Filter](), dict[str, str]()
         self._columns: dict[str, Column] = {}
-        chosen = self._parsed(filters)
-        self.condition = self._all_of(chosen)
+        self.choosing = self._parsed(filters)
+        """The query's own filters. `filters` also has the conditions of its steps."""
+        self.condition = self._all_of(self.choosing)
         self.by = None if by is None else self._column(by.strip())
         self.value = "NULL::VARCHAR" if self.by is None else self._value(self.by)
-        wanted = [f.test("line.name") for f in chosen if f.column.name == products.NAME and "!" not in f.operator]
-        self.lines = f"list_filter(e.products, lambda line: {' OR '.join(wanted)})" if wanted else None
-        """Those of the event's products that the filters ask for, if they ask for any."""
+        self.lines = _lines(self.choosing)
+        """Those of the event's products that the filters ask for, if any is about products."""
 
     @property
     def needs(self) -> Needs:
@@ -73,7 +72,14 @@ class Selection:
         """A condition. It is made before `open`."""
         _, *conditions = _WHERE.split(text, 1)
         filters = self._parsed([part.rstrip() for rest in conditions for part in _AND.split(rest)])
-        return f"({self.kind_of(text)} AND {self._all_of(filters)})"
+        return f"({self.kind_of(text)} AND {' AND '.join(self._all_of([each]) for each in filters) or 'true'})"
+
+    def row(self, value: str) -> str:
+        """A condition for the `value` of one row of the breakdown, spelled as in a filter. It is made before `open`."""
+        assert self.by
+        if self.by.name == products.NAME:  # A row may be of several.
+            return f"value = {self.bind(value)}"
+        return self._added(self.by, "=", value).test("value")
 
     def kind_of(self, step: str) -> str:
         """The step without its conditions, which needs no `source`. It is made before `open`, or by `step`."""
@@ -152,19 +158,24 @@ class Selection:
         for text in texts:
             if not (parts := _FILTER.fullmatch(text)):
                 raise WrongChoice(f"{text!r} is not a filter.\nWrite NAME=VALUE, as in country=DE, or use !=, ~ or !~.")
-            variable = f"filter_{len(self.filters)}"
-            self.filters.append(Filter(self._column(parts[1].strip()), parts[2], repair(parts[3]), variable))
+            self._added(self._column(parts[1].strip()), parts[2], parts[3])
         return self.filters[first:]
 
+    def _added(self, column: Column, operator: str, typed: str) -> Filter:
+        self.filters.append(Filter(column, operator, repair(typed), f"filter_{len(self.filters)}"))
+        return self.filters[-1]
+
     def _all_of(self, filters: Sequence[Filter]) -> str:
-        alternatives, required = defaultdict(list), ["true"]
-        for each in filters:
-            if each.column.name == products.NAME:
-                test = f"len(list_filter(e.products, lambda line: {each.test('line.name')})) > 0"
+        tests = []
+        for name in dict.fromkeys(each.column.name for each in filters):
+            its = [each for each in filters if each.column.name == name]
+            if name != products.NAME:
+                tests.append(_passes(self._value(its[0].column), its))
+            elif all("!" in each.operator for each in its):  # As ever, "is not" keeps what has no value.
+                tests.append(f"(len({_lines(its)}) > 0 OR len(e.products) = 0)")
             else:
-                test = each.test(self._value(each.column))
-            required.append(f"NOT ({test})") if "!" in each.operator else alternatives[each.column.name].append(test)
-        return " AND ".join(required + [f"({' OR '.join(tests)})" for tests in alternatives.values()])
+                tests.append(f"len({_lines(its)}) > 0")
+        return " AND ".join(tests) or "true"
 
     def _is_like(self, column: str, texts: Iterable[str]) -> str:
         tests = (
@@ -175,7 +186,8 @@ class Selection:
 
     def _look_for(self, scope: Scope, sought: Filter) -> str | None:
         """Set the filter's variables. Spaces around a value count only if an event has it so. Gives a note, if any."""
-        column, trimmed, is_whole = sought.column, sought.typed.strip() or NONE, "~" not in sought.operator
+        column, is_whole = sought.column, "~" not in sought.operator
+        trimmed = sought.typed.strip() or NONE * is_whole
         found = self.values(scope, column)
         for text in dict.fromkeys([sought.typed or NONE, trimmed] if is_whole else [trimmed]):
             spellings = _spellings(column.plain_name, text)
@@ -186,6 +198,17 @@ class Selection:
         if unknown := hints.unknown_key(scope, column, self._events_with(scope, column)):
             return unknown
         return hints.unknown_value(scope, column, trimmed, found) if is_whole and trimmed != NONE else None
+
+
+def _passes(value: str, filters: Sequence[Filter]) -> str:
+    """Whether the expression passes these filters, which are on one name."""
+    wanted = " OR ".join(each.test(value) for each in filters if "!" not in each.operator) or "true"
+    return " AND ".join([f"({wanted})", *(f"NOT ({each.test(value)})" for each in filters if "!" in each.operator)])
+
+
+def _lines(filters: Sequence[Filter]) -> str | None:
+    its = [each for each in filters if each.column.name == products.NAME]
+    return f"list_filter(e.products, lambda line: {_passes('line.name', its)})" if its else None
 
 
 def _name_of(step: str) -> str:

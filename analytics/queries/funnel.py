@@ -112,11 +112,7 @@ def _to_list(chosen: Selection, count: int, dropped: int | None, reached: int | 
         raise WrongChoice(
             f"Step {step} is the last, so nobody drops out after it. --reached {step} lists who got there."
         )
-    tests = [
-        f"t{step - 1} IS NOT NULL",
-        dropped and f"t{step} IS NULL",
-        value is not None and f"value = {chosen.bind(value)}",
-    ]
+    tests = [f"t{step - 1} IS NOT NULL", dropped and f"t{step} IS NULL", value is not None and chosen.row(value)]
     return " AND ".join(filter(None, tests))
 
 

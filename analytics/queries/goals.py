@@ -12,23 +12,25 @@ _Z = 1.959963984540054
 
 
 def find_goals(scope: Scope, chosen: Selection, step: str, condition: str) -> None:
-    """Make the table `goals`, of the events that meet the step's condition."""
+    """Make the table `goals`, of the events that meet the step's condition. A step that was never seen is an error."""
     events = f"(FROM {scope.counted} e WHERE {chosen.kind_of(step)})"
     scope.connection.execute(f"""CREATE OR REPLACE TABLE goals AS
         SELECT e.person_key AS person, e.session_id AS session, e.timestamp, e.amount
         FROM {chosen.source(scope, events)} WHERE {condition}""")
+    if not scope.has("goals"):
+        chosen.check_step(scope, step)
 
 
 def conversions(matches: str, in_sessions: bool) -> str:
     """A relation: each of `goals`, with the `value` of each row that it counts for.
 
-    It counts in the row's sessions, or else from the person's first event in the row.
+    It counts from the person's first event in the row or, `in_sessions`, from their first in each of its sessions.
     """
-    theirs = f"{matches} SEMI JOIN goals USING (person)"
-    if in_sessions:
-        return f"(FROM goals JOIN (SELECT DISTINCT person, session, value FROM {theirs}) USING (person, session))"
-    firsts = f"SELECT person, value, min(first_at) AS first_at FROM {theirs} GROUP BY ALL"
-    return f"(FROM goals JOIN ({firsts}) USING (person) WHERE timestamp >= first_at)"
+    keys = "person, session" if in_sessions else "person"
+    firsts = (
+        f"SELECT {keys}, value, min(first_at) AS first_at FROM {matches} SEMI JOIN goals USING (person) GROUP BY ALL"
+    )
+    return f"(FROM goals JOIN ({firsts}) USING ({keys}) WHERE timestamp >= first_at)"
 
 
 def sums(conversions: str) -> str:

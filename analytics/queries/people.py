@@ -44,14 +44,12 @@ def people(
     chosen, span = Selection(filters, by), Range.between(start, end, settings.zone)
     if (by is None) != (value is None):
         raise WrongChoice("--by and --value go together: they choose one row of a breakdown.")
-    in_row = "true" if value is None else f"value = {chosen.bind(value)}"
+    in_row = "true" if value is None else chosen.row(value)
     is_goal = goal and chosen.step(goal)
     with chosen.open(settings, site, span, timeout, "people", progress=progress) as scope:
         members = f"(FROM {find_matches(scope, chosen, by is not None)[1]} WHERE {in_row})"
         if goal and is_goal:
             goals.find_goals(scope, chosen, goal, is_goal)
-            if not scope.has("goals"):
-                chosen.check_step(scope, goal)
             members = goals.conversions(members, is_by_session(chosen))
         found = listed(scope, f"(SELECT person AS person_key FROM {members})", limit)
         return scope.report(not scope.has("matches")) | found

@@ -3,7 +3,6 @@
 from ...consumers.tables.views import label
 
 NAME = "product"
-LIMITS = "Units and revenue are those of orders and refunds: quantity times price, with no shipping, tax or discount."
 
 _IDS = ("name", "sku", "product_id", "id")
 _SHAPE = "{" + ", ".join(f'"{name}": "VARCHAR"' for name in (*_IDS, "price", "quantity")) + "}"

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from clickstream.analytics import explore, people
+from clickstream.analytics import explore, funnel, people
 from clickstream.analytics.ranges import Range
 from clickstream.common.errors import WrongChoice
 from clickstream.common.times import from_ms, to_ms
@@ -20,12 +20,12 @@ OF_SESSION = ("channel", "exit_page", "visitor", "last.channel", "last.referrer"
 
 def converted(row, goals, in_sessions):
     """The goal events that count for a row, from the row's events in order."""
-    firsts, sessions = {}, {(event["person"], id(event["session"])) for event in row}
-    for event in row:
-        firsts.setdefault(event["person"], event["timestamp"])
-    if in_sessions:
-        return [goal for goal in goals if (goal["person"], id(goal["session"])) in sessions]
-    return [goal for goal in goals if goal["timestamp"] >= firsts.get(goal["person"], 2**60)]
+
+    def key(event):
+        return event["person"], in_sessions and id(event["session"])
+
+    firsts = {key(event): event["timestamp"] for event in reversed(row)}
+    return [goal for goal in goals if goal["timestamp"] >= firsts.get(key(goal), 2**60)]
 
 
 def measures(row, goals):
@@ -226,6 +226,47 @@ def test_products_are_sold_by_orders_and_given_back_by_refunds(archived):
     assert [person["person_id"] for person in people(settings, by="product", value="Tea")["people"]] == ["ann", "bob"]
 
 
+def test_a_basket_is_filtered_by_its_lines(archived):
+    def order(user, revenue, *lines):
+        products = [{"name": name, "price": price} for name, price in lines]
+        event = {"user_id": user, "event_type": "purchase", "revenue": revenue * 10_000}
+        return event | {"properties": dumps({"products": products})}
+
+    tea, mug = ("Tea", 5), ("Mug", 100)
+    settings = archived(order("ann", 105, tea, mug), order("bob", 100, mug), order("cy", 25, tea, ("Pot", None)), {})
+
+    report = explore(settings, filters=["product!=Tea", "product!~pot"], by="product")
+    assert [(row["value"], row["units"], row["revenue"]) for row in report["breakdown"]] == [("Mug", 2, 200)]
+    assert report["totals"]["events"] == 3
+    assert explore(settings, goal="purchase where product=Tea and product=Mug")["totals"]["converters"] == 1
+    assert explore(settings, by="product")["notes"][0].endswith("leave 20.00 USD in no row.")
+
+
+def test_a_row_has_no_converter_that_the_totals_lack(archived):
+    settings = archived(*visit("ann", 0, None, 5), {"url": "/help", "timestamp": START + 10})
+    report = explore(settings, filters=["page=/help"], by="channel", goal="purchase")
+    assert (report["totals"]["converters"], report["breakdown"][0]["converters"]) == (0, 0)
+
+
+def test_notes_say_what_would_be_misread(archived):
+    euros = {"event_type": "purchase", "revenue": 500_000, "currency": "EUR", "timestamp": START + 2 * DAY + 5}
+    settings = archived(*visit("ann", 0.99, "email"), *visit("ann", 2, None, 10), euros)
+
+    later, currency = explore(settings, filters=["channel=Email"], goal="purchase")["notes"]
+    assert "a later session" in later
+    assert currency == "Revenue is in USD. It leaves out the 1 event(s) in other currencies."
+    second_day = {"start": from_ms(START + DAY), "end": from_ms(START + 2 * DAY)}
+    assert "does not reach back" in explore(settings, compare=True, **second_day)["notes"][-1]
+
+
+def test_a_row_is_spelled_as_a_filter_is(archived):
+    settings = archived(*visit("ann", 0, "email"), {"user_id": "bob", "country": "DE"})
+    assert people(settings, by="country", value="Germany")["people"][0]["person_id"] == "bob"
+    assert "Did you mean 'Email'" in people(settings, by="channel", value="Emial")["notes"][0]
+    assert funnel(settings, ["page_view"], by="channel", reached=1, value="email")["people_count"] == 1
+    assert explore(settings, filters=["page~"])["totals"]["events"] == 2
+
+
 @pytest.mark.parametrize(
     ("query", "asked", "message"),
     [
@@ -233,6 +274,7 @@ def test_products_are_sold_by_orders_and_given_back_by_refunds(archived):
         (explore, {"goal": "purchase where contry=DE"}, "Did you mean 'country'"),
         (explore, {"by": "first.exit_page"}, "not a dimension"),
         (explore, {"compare": True}, "Give --from"),
+        (explore, {"compare": True, "start": datetime(1900, 1, 1), "end": datetime(8000, 1, 1)}, "shorter range"),
         (explore, {"sort": "change"}, "needs --compare"),
         (explore, {"sort": "converters"}, "needs --goal"),
         (explore, {"sort": "1; DROP"}, "not a measure"),
