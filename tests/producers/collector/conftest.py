@@ -12,11 +12,14 @@ from support.trackers import snippet, start_keyed_collector
 
 @pytest.fixture(scope="module")
 def browser():
-    require(shutil.which("chromium"), "chromium")
+    # The shell opens no window, and so takes a third of the CPU.
+    require(program := shutil.which("chromium-headless-shell") or shutil.which("chromium"), "chromium")
     # No other name or address resolves, so nothing can leave this machine.
     rules = "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules, "--no-proxy-server"])
+        # A process for each site, as in the whole browser, where the last page's may be ended early.
+        arguments = [rules, "--no-proxy-server", "--site-per-process"]
+        yield playwright.chromium.launch(executable_path=program, args=arguments)
 
 
 @pytest.fixture
