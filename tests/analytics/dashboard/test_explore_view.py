@@ -158,6 +158,7 @@ def test_the_table_follows_the_tile_and_has_products_and_a_persons_dimensions(ur
     }.items():
         picker.select_option(name)
         expect_rows(table, *rows)
+        expect(table.get_by_text("quantity times price")).to_have_count(int(name == "product"))
     add_filter(page, "product", "Green")
     expect(figure(page, "Units")).to_have_text("3")
     expect(figure(page, "Revenue")).to_have_text("$34.56")
@@ -195,6 +196,7 @@ def test_filters_are_suggested_corrected_and_narrowed(url, page):
 
 def test_a_value_and_an_id_that_end_in_a_space_find_their_people(url, page):
     page.goto(url(by="properties.size"))
+    expect(panel(page, "Breakdown")).to_contain_text("(none) has everyone with an event that lacks")
     panel(page, "Breakdown").locator("a[title='L ']").click()
     link(page, "List this person").click()
     link(panel(page, "People"), "eve").click()

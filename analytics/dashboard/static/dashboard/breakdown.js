@@ -24,8 +24,8 @@ export function ordering(by, goal, tile, isCompared) {
   return { measures, leads, isByChange, sort: isByChange ? `change.${leads}` : leads, control: canChange && tabs("order", ORDERS) };
 }
 
-/** How products are counted is said at their table. Above the totals, it would seem to be true of them. */
-export const isOfProducts = ({ totals }, note) => !("units" in totals) && note.startsWith("Units ");
+/** A note on the rows stands at their table. Above the totals, it would seem to be true of them. */
+export const isOfRows = ({ totals }, note) => note.startsWith("(none) ") || (!("units" in totals) && note.startsWith("Units "));
 
 export function breakdown(data, source, { measures, leads, isByChange }, more) {
   const { by, breakdown: rows, totals, currency } = data;
@@ -48,7 +48,7 @@ export function breakdown(data, source, { measures, leads, isByChange }, more) {
   return [
     sideways(ranking(by, rows, columns, (value) => narrowed(by, value), size)),
     foot(more(data.truncated), download(by, source, sheet, { limit: MOST_ROWS })),
-    notes(data.notes.filter((note) => isOfProducts(data, note))),
+    notes(data.notes.filter((note) => isOfRows(data, note))),
   ];
 }
 

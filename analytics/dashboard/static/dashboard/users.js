@@ -1,5 +1,5 @@
 // The Users tool: totals over time, a goal, and a breakdown, each against the period before if one asks.
-import { breakdown, isOfProducts, ordering } from "./breakdown.js";
+import { breakdown, isOfRows, ordering } from "./breakdown.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { between, exact, label } from "./format.js";
@@ -35,7 +35,7 @@ export function users(query, dimensions) {
       "section.card.overview",
       { "aria-label": "Users" },
       answer(source, (data) => [
-        remarks(data, (note) => !isOfProducts(data, note)),
+        remarks(data, (note) => !isOfRows(data, note)),
         summary(data, measure ?? "users", isEmpty, data.previous && seriesBefore(query, data)),
       ]),
     ),
