@@ -112,11 +112,12 @@ def shop(kafka, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    require(shutil.which("chromium"), "chromium")
+    # The shell is the same engine without a window, and opens a page for less CPU.
+    require(program := shutil.which("chromium-headless-shell") or shutil.which("chromium"), "chromium")
     rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules, "--no-proxy-server"])
+        yield playwright.chromium.launch(executable_path=program, args=[rules, "--no-proxy-server"])
 
 
 @pytest.fixture
