@@ -32,7 +32,7 @@ from clickstream.consumers.metrics.projection import MetricsProjection
 from clickstream.consumers.store import Store, counter_piles
 from clickstream.consumers.store.generations import current_generation
 from clickstream.consumers.store.scrub import scrub
-from support import on_both_databases, on_both_storages, on_seeds, oracle, wait_for
+from support import on_both_databases, on_both_storages, on_seeds, oracle, wait_for, warm
 from support.archive import batch, write_archive
 from support.oracle import HOUR, MINUTE
 from support.pipeline import committed, drain, drain_archive, has_counted, scattered_at_random, send, stored_counters
@@ -308,7 +308,7 @@ def test_under_traffic_after_a_kill_and_beside_an_unfinished_replay(settings, sp
 
     with Traffic(settings, FIRST + 3 * DAY) as traffic:
         wait_for(lambda: committed(settings) > len(history))  # The archive has no worker, and falls behind.
-        assert spawn(settings, *hours, program=[sys.executable, "-c", KILLED]).wait(120) == -9
+        assert spawn(settings, *hours, program=[warm.PYTHON, "-c", KILLED]).wait(120) == -9
         assert rows_holding(settings, MARKER)
         with mock.patch.object(Filler, "fill_and_switch"):
             replay(settings, GO_ON)  # It does not take the half-made copy for its own.

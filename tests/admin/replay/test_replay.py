@@ -71,7 +71,7 @@ def watched(settings, action):
         running = pool.submit(action)
         while not running.done():
             seen.append(stats(settings, check_lag=False)["totals"])
-            time.sleep(0.01)
+            time.sleep(0.05)
         running.result()
     return [*seen, stats(settings, check_lag=False)["totals"]]
 

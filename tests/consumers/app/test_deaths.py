@@ -1,7 +1,6 @@
 """Handlers whose process dies under them."""
 
 import json
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from clickstream.consumers.store.groups import read_groups
 from clickstream.consumers.store.pending_work import read_states
 from clickstream.producers import ClickProducer
 from clickstream.schemas import ClickEvent
-from support import on_postgresql, wait_for
+from support import on_postgresql, wait_for, warm
 
 # A dead worker's lease lapses after a second, and no rebalance waits for it, as each worker reads alone.
 WORKER = """
@@ -39,7 +38,7 @@ work_app(app, load_settings(), threading.Event(), drain=True)
 
 @pytest.fixture
 def start(settings, spawn):
-    return lambda handlers: spawn(settings, WORKER.format(handlers), program=[sys.executable, "-c"])
+    return lambda handlers: spawn(settings, WORKER.format(handlers), program=[warm.PYTHON, "-c"])
 
 
 def publish(settings, users):

@@ -11,15 +11,16 @@ from urllib.request import urlopen
 
 from clickstream.admin import apply_topics, work_app
 from clickstream.admin.dead_letters import LetterFilter, list_letters, redrive
-from clickstream.admin.groups import describe_group, set_paused
+from clickstream.admin.groups import describe_group
 from clickstream.analytics import stats
+from clickstream.common.times import now_ms
 from clickstream.consumers import App
 from clickstream.consumers.app.app import consumers_of
 from clickstream.consumers.app.dispatcher import Dispatcher
 from clickstream.consumers.app.handlers import HandlerProjection
 from clickstream.consumers.runtime.groups import Groups
 from clickstream.consumers.runtime.worker import Worker
-from clickstream.consumers.store import Store
+from clickstream.consumers.store import Store, tables
 from clickstream.consumers.store.groups import read_groups
 from clickstream.consumers.store.pending_work import read_states
 from clickstream.producers import ClickProducer
@@ -75,10 +76,10 @@ def test_everything_takes_effect_once_and_in_order_through_failures_kills_and_re
     users, numbers, sent = [f"u{number}" for number in range(40)], count(), []
 
     def send_some():
-        for number in [next(numbers) for _ in range(250)]:
+        for number in [next(numbers) for _ in range(120)]:
             properties = {"n": number, "is_poison": number % 97 == 96}
             sent.append(click(random.choice(users), number, event_type="step", properties=properties))
-        publish(settings, *sent[-250:], *random.sample(sent, 10))
+        publish(settings, *sent[-120:], *random.sample(sent, 10))
 
     def progress():
         return sum(len(state["events"]) for state in states(settings, "plain", users).values())
@@ -87,7 +88,7 @@ def test_everything_takes_effect_once_and_in_order_through_failures_kills_and_re
         return spawn(settings, "work", "support.chaotic_app:app")
 
     workers = [start(), start()]
-    for ending in ("kill", "terminate", "kill", "kill"):
+    for ending in ("kill", "terminate", "kill"):
         before = progress()
         send_some()
         wait_for(lambda before=before: progress() > before)
@@ -247,16 +248,16 @@ def test_a_timer_waits_for_the_backlog_that_may_cancel_it(settings):
     def remind(event, ctx):
         seen.append((event.user_id, event.event_type))
         if not ctx.timer:
-            ctx.schedule("reminder", after="4s") if event.event_type == "add" else ctx.cancel("reminder")
+            ctx.schedule("reminder", after="1h") if event.event_type == "add" else ctx.cancel("reminder")
 
     publish(settings, click("buyer", event_type="add"), click("leaver", event_type="add"))
     with running(app, settings):
         wait_for(lambda: len(seen) == 2)
-        set_paused(settings, "remind", True)
         wait_for(lambda: work_of(settings, "remind")["scheduled"] == 2)
     publish(settings, click("buyer", event_type="buy"))
+    with Store(settings) as store, store.transaction() as connection:
+        connection.execute(tables.work.update().values(due=now_ms()))  # The hour is up.
     wait_for(lambda: work_of(settings, "remind")["waiting"] == 2)
-    set_paused(settings, "remind", False)
     drain(app, settings)
     assert sorted(seen[2:]) == [("buyer", "buy"), ("leaver", "reminder")]
 

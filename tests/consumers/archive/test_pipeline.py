@@ -1,7 +1,6 @@
 """The archive's workers, `verify` and `replay`, on Kafka."""
 
 import signal
-import sys
 import threading
 import time
 from datetime import UTC, datetime
@@ -19,14 +18,14 @@ from clickstream.common import ClickstreamError
 from clickstream.common.kafka.cluster import Cluster
 from clickstream.consumers.archive.contents import contents_of
 from clickstream.consumers.archive.table import Archive
-from support import ROOT, on_both_storages, oracle, wait_for
+from support import ROOT, on_both_storages, oracle, wait_for, warm
 from support.archive import archived
 from support.pipeline import committed, drain, drain_archive, expire, send_dated, send_raw, stored_counters
 from support.traffic import Traffic
 
 DAY = 24 * oracle.HOUR
 FIRST = (int(time.time()) * 1000 // DAY - 6) * DAY
-FREEZING = [sys.executable, str(ROOT / "tests/support/freezing_worker.py")]
+FREEZING = [warm.PYTHON, str(ROOT / "tests/support/freezing_worker.py")]
 NEVER = threading.Event()
 
 

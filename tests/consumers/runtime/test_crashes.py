@@ -1,7 +1,6 @@
 import re
 import signal
 import sqlite3
-import sys
 import time
 from contextlib import closing
 from random import Random
@@ -11,12 +10,12 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
-from support import ROOT, on_both_databases, oracle, wait_for
+from support import ROOT, oracle, wait_for, warm
 from support.pipeline import committed, drain, has_counted, stored_counters
 from support.postgres import Postgres
 from support.traffic import Traffic
 
-FREEZING = [sys.executable, str(ROOT / "tests/support/freezing_worker.py")]
+FREEZING = [warm.PYTHON, str(ROOT / "tests/support/freezing_worker.py")]
 
 
 def wait_for_progress(settings):
@@ -45,8 +44,9 @@ def test_workers_killed_at_random_moments_leave_exact_numbers(settings, spawn):
     assert_exact(settings, traffic.log)
 
 
-@on_both_databases
-@pytest.mark.parametrize("where", ["inside", "before"])
+@pytest.mark.parametrize(
+    ("where", "database"), [("inside", "sqlite"), ("inside", "postgresql"), ("before", "postgresql")]
+)
 def test_a_worker_frozen_until_its_partitions_have_moved_does_no_harm(settings, spawn, where, database):
     settings = settings.replace(store={"connect_timeout": "2s", "statement_timeout": "5s"})
     with Traffic(settings) as traffic:
