@@ -30,19 +30,19 @@ hypothesis.settings.load_profile("seeded")
 LONG = (
     *("test_install_client", "chaos/test_run", "admin/erase/test_marker", "deploy/test_three_brokers"),
     *("analytics/queries/test_spark", "consumers/tables/test_equality", "admin/local/test_up", "test_install"),
+    *("test_tutorial", "deploy/test_compose", "analytics/dashboard/test_firefox", "release/test_stored_data"),
 )
 
 SERVERS = {"kafka", "postgres_url", "s3", "registry_port", "browser"}
 
 
 def pytest_itemcollected(item):
-    """A test that takes a server from a fixture is `slow` without saying so."""
+    """A test is `slow` without saying so if it takes a server from a fixture, or draws random cases beyond seed 0."""
     chosen = item.callspec.params if hasattr(item, "callspec") else {}
-    if (
-        SERVERS.intersection(item.fixturenames)
-        or chosen.get("database") == "postgresql"
-        or chosen.get("storage") == "s3"
-    ):
+    has_server = (
+        SERVERS & {*item.fixturenames} or chosen.get("database") == "postgresql" or chosen.get("storage") == "s3"
+    )
+    if has_server or chosen.get("seed") or hypothesis.is_hypothesis_test(item.function):
         item.add_marker("slow")
 
 

@@ -93,6 +93,7 @@ def test_list_says_how_far_behind_they_are_and_build_catches_up(offline):
     assert read(offline, built["events"]["url"])["revenue"].sum() == 321
 
 
+@pytest.mark.slow
 def test_deleting_them_loses_nothing(offline):
     write_archive(offline, traffic(300))
     url = listed(offline, "build")["events"]["url"]
@@ -106,6 +107,7 @@ def test_deleting_them_loses_nothing(offline):
     assert read(offline, url).sort("partition", "offset").equals(events)
 
 
+@pytest.mark.slow
 def test_ctrl_c_changes_no_answer_and_the_next_build_finishes(offline, spawn):
     write_archive(offline, traffic(300, days=12))
     answer, url = explore(offline, by="channel"), list_tables(offline)[0]["url"]

@@ -39,6 +39,7 @@ def test_librdkafka_logs_at_the_level_that_is_asked_for(settings):
 
 
 @pytest.mark.parametrize("command", ["topics apply", "simulate --count 1", "tail", "work metrics", "import -"])
+@pytest.mark.slow
 def test_a_command_says_when_kafka_is_unreachable(offline, command):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -58,6 +59,7 @@ def test_a_mistyped_topic_is_named_with_the_nearest(settings):
 
 @pytest.mark.parametrize("module", ["typer", "clickstream.producers.importer"])
 @pytest.mark.parametrize("becomes", ["KeyboardInterrupt", "ImportError", "OSError"])
+@pytest.mark.slow
 def test_ctrl_c_is_quiet_whenever_it_comes_and_whatever_a_library_makes_of_it(module, becomes):
     program = f"""if True:
         import signal, sys

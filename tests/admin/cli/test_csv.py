@@ -3,6 +3,7 @@ import io
 import json
 from random import Random
 
+import pytest
 from typer.testing import CliRunner
 
 from clickstream.admin.cli import app, options
@@ -31,6 +32,7 @@ def runner(settings, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_each_query_gives_one_table_of_exact_numbers_and_inert_text(offline, monkeypatch):
     blank = dict.fromkeys(oracle.random_event(Random(0), 0)) | {"site": "default", "event_type": "page_view"}
     events = [

@@ -194,6 +194,7 @@ def test_a_broken_plan_stops_the_start(settings, command):
     assert "purchase.json is not JSON" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_docs_work(offline):
     blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/tracking-plan.md").read_text(), re.DOTALL)
     files = {"json": "plan/purchase.json", "toml": "clickstream.toml", "jsonl": "events.jsonl"}

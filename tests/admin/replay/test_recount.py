@@ -39,6 +39,8 @@ from support.pipeline import committed, drain, drain_archive, has_counted, scatt
 from support.stored import file_bytes, rows_holding
 from support.traffic import Traffic
 
+pytestmark = pytest.mark.slow
+
 DAY = 24 * HOUR
 FIRST = 1_774_483_200_000
 """26 March 2026, three days before Europe's clocks change."""

@@ -50,6 +50,7 @@ def test_explore_agrees_with_plain_loops(world, seed, zone, every, by):
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.slow
 def test_a_journey_is_the_same_by_either_id(world, is_shared):
     """On a shared browser, a person's anonymous events can be in another user's session."""
     device, person = next(

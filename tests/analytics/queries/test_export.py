@@ -26,6 +26,7 @@ def imported(settings, file):
     return records
 
 
+@pytest.mark.slow
 def test_an_import_of_an_export_counts_the_same(world):
     report = export(world.settings, "all.parquet")
     log = imported(world.settings, "all.parquet")

@@ -29,6 +29,7 @@ def at(*parts):
         ({"count_bots": True, "session_gap": timedelta(minutes=10)}, at(10, 26), at(10, 27)),
     ],
 )
+@pytest.mark.slow
 def test_the_views_give_the_live_numbers(world, options, start, end):
     rules = [{"site": "blog", "source": "app"}, {"from": "2025-10-10", "to": "2025-10-12"}]
     settings = world.settings.replace(exclude=rules, **options)

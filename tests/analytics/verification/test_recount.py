@@ -35,6 +35,7 @@ def count(settings, log):
 
 
 @pytest.mark.parametrize(("timezone", "instant", "more"), CASES)
+@pytest.mark.slow
 def test_it_follows_the_generations_settings_at_the_live_offsets(offline, timezone, instant, more):
     log = log_around(instant)
     count(offline.replace(timezone=timezone, **more), log[:1000])

@@ -6,6 +6,7 @@ from pathlib import Path
 from random import Random
 
 import polars as pl
+import pytest
 
 from clickstream.admin import work_app
 from clickstream.analytics import stats
@@ -30,6 +31,7 @@ def event(**properties):
     return ClickEvent(user_id="a", event_type="cart.add", properties=properties)
 
 
+@pytest.mark.slow
 def test_a_sum_beyond_64_bits_is_exact():
     app = App()
 

@@ -266,6 +266,7 @@ def test_the_numbers_keep_their_options_until_a_replay_and_say_so(offline):
 
 
 @pytest.mark.parametrize("frame", [False, True])
+@pytest.mark.slow
 def test_only_finite_numbers_are_observations_and_a_rank_is_not_rounded_up(frame):
     app = App()
 

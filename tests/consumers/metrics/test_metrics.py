@@ -140,6 +140,7 @@ def test_the_first_and_last_possible_times_are_counted(offline):
 
 
 @on_both_databases
+@pytest.mark.slow
 def test_a_million_of_the_largest_amounts_overflow_no_sum(offline, database):
     """They are one session's, in one commit. The next day has as many."""
     sign = 1 if database == "sqlite" else -1
@@ -186,6 +187,7 @@ def test_workers_follow_their_generation_and_warn_of_other_settings(offline, cap
 
 
 @on_both_databases
+@pytest.mark.slow
 def test_pieces_are_merged_and_the_cache_keeps_to_its_size(offline):
     settings = offline.replace(worker={"cache_size": 20_000})
     with Store(settings) as store:

@@ -20,6 +20,8 @@ from support.archive import stored_bytes, write_archive
 from support.people import START
 from support.tables import build, published, without_tables
 
+pytestmark = pytest.mark.slow
+
 NEVER = threading.Event()
 _BLANK = dict.fromkeys(oracle.random_event(Random(0), 0)) | {"site": "default", "event_type": "page_view"}
 

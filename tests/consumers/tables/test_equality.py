@@ -18,6 +18,8 @@ from support.archive import write_archive
 from support.people import START, traffic, understood
 from support.tables import build, published, queried, without_tables
 
+pytestmark = pytest.mark.slow
+
 NEVER = threading.Event()
 
 

@@ -31,6 +31,8 @@ from support.archive import stored_bytes, write_archive
 from support.people import START
 from support.tables import build, published, queried, without_tables
 
+pytestmark = pytest.mark.slow
+
 NEVER = threading.Event()
 
 

@@ -275,6 +275,7 @@ def outcome(settings, options):
 
 
 @pytest.mark.parametrize("make", [random_csv, random_parquet, random_json_lines, random_log])
+@pytest.mark.slow
 def test_columns_give_what_rows_do(offline, monkeypatch, make):
     by_columns, total = [], 0
     add_columns = run.Staging.add_columns

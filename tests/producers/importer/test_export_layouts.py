@@ -180,6 +180,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("name", EXPORTS)
+@pytest.mark.slow
 def test_an_export_gives_its_visit(read, offline, monkeypatch, name, form):
     content, settings = FORMS[form](EXPORTS[name]), offline.replace(timezone="Asia/Tokyo")
     found = read(content, settings=settings)

@@ -97,6 +97,7 @@ def test_a_format_that_cannot_serve_is_refused(read, text, message):
         read(MAIN, log_format=text)
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_format_or_a_layout(offline):
     assert cli_json(offline, "import", "-", "--dry-run", "--log-format", APACHE, input=MAIN)["sent"] == 1
     assert "caddy" in cli(offline, "import", "-", "--layout", "cady", input=MAIN, status=2).stderr

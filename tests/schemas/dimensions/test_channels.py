@@ -159,6 +159,7 @@ def test_a_mistaken_source_is_refused(channels, message):
         Settings().replace(channels=channels)
 
 
+@pytest.mark.slow
 def test_each_listed_source_has_one_channel_that_is_reached(dimensions):
     tables = tomllib.loads(files("clickstream.schemas.dimensions").joinpath("sources.toml").read_text())
     for name, table in tables.items():
