@@ -52,6 +52,7 @@ A_SHOPS: dict[str, Callable[..., object]] = {
     "last touch": partial(rows, by="last.channel"),
     "a trait": partial(rows, by="traits.plan"),
     "new and returning": partial(rows, by="visitor"),
+    "paths from the cart": lambda settings: analytics.paths(settings, "cart.add")["paths"],
     "paths from a wildcard": lambda settings: analytics.paths(settings, "/products/*")["paths"],
     "people of a country": lambda settings: analytics.people(settings, filters=["country=DE"])["people"],
     "a funnel's drop-outs": lambda settings: analytics.funnel(settings, _STEPS, dropped=1)["people"],

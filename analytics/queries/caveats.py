@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...consumers.tables.views import during
+from ...consumers.tables.views import during, literal
 from ...schemas.values import NONE
 from ..ranges import Range
 from .filters import Selection
@@ -44,7 +44,7 @@ def of_goal(chosen: Selection) -> str | None:
 
 
 def of_currencies(scope: Scope) -> str | None:
-    [(count,)] = scope.connection.execute(f"SELECT count(*) FROM {scope.counted} WHERE revenue <> amount").fetchall()
-    if not count:
-        return None
-    return f"Revenue is in {scope.definition.currency}. It leaves out the {count:,} event(s) in other currencies."
+    ours = scope.definition.currency
+    query = f"SELECT count(*) FROM {scope.counted} WHERE upper(currency) <> {literal(ours)} AND revenue IS NOT NULL"
+    [(count,)] = scope.connection.execute(query).fetchall()
+    return f"Revenue is in {ours}. It leaves out the {count:,} event(s) in other currencies." if count else None

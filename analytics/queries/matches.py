@@ -8,11 +8,14 @@ from .scope import Scope, within
 def find_matches(scope: Scope, chosen: Selection, has_rows: bool, slot: int | None = None) -> tuple[str, str]:
     """Two relations: for the totals, where `value` is NULL, and for the rows. With a `slot`, the first has times."""
     is_by_product = has_rows and chosen.by is not None and chosen.by.name == products.NAME
-    _create(scope, chosen, "matches", chosen.value if has_rows and not is_by_product else None, chosen.lines, slot)
+    value = chosen.value if has_rows and not is_by_product else None
+    _create(scope, chosen, "matches", chosen.source(scope), value, chosen.lines, slot)
     if is_by_product:
         lines = chosen.lines or "e.products"
-        each = f", unnest({products.names(lines)}) AS sold (product)"
-        _create(scope, chosen, "sold", "product", f"list_filter({lines}, lambda line: line.name = product)", None, each)
+        each = (
+            f"{chosen.source(scope, products.listing(scope.counted))}, unnest({products.names(lines)}) AS t (product)"
+        )
+        _create(scope, chosen, "sold", each, "product", f"list_filter({lines}, lambda line: line.name = product)", None)
     return "(SELECT * REPLACE (NULL::VARCHAR AS value) FROM matches)", "sold" if is_by_product else "matches"
 
 
@@ -21,7 +24,7 @@ def is_by_session(chosen: Selection) -> bool:
 
 
 def _create(
-    scope: Scope, chosen: Selection, name: str, value: str | None, lines: str | None, slot: int | None, each: str = ""
+    scope: Scope, chosen: Selection, name: str, source: str, value: str | None, lines: str | None, slot: int | None
 ) -> None:
     """Summed by session first, which leaves the distinct counts far fewer rows."""
     times = f"epoch_ms(e.timestamp) // {slot} * {slot} AS time, epoch_ms(e.session_started_at) AS began,"
@@ -31,4 +34,4 @@ def _create(
             {within("e.session_started_at", scope.span)} AS has_begun, {times if slot else ""}
             min(e.timestamp) AS first_at, count(CASE WHEN e.event_type = 'page_view' THEN 1 END) AS page_views,
             count(*) AS events, sum({amount}) AS revenue {f", sum({units}) AS units" if units else ""}
-        FROM {chosen.source(scope)}{each} WHERE {chosen.condition} GROUP BY ALL""")
+        FROM {source} WHERE {chosen.condition} GROUP BY ALL""")

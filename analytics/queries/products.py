@@ -4,8 +4,14 @@ from ...consumers.tables.views import label
 
 NAME = "product"
 
+_MAY_LIST = """contains(properties, '"products"')"""
 _IDS = ("name", "sku", "product_id", "id")
 _SHAPE = "{" + ", ".join(f'"{name}": "VARCHAR"' for name in (*_IDS, "price", "quantity")) + "}"
+
+
+def listing(events: str) -> str:
+    """A relation: those of the events that may have lines, which are few."""
+    return f"(FROM {events} WHERE {_MAY_LIST} OR revenue <> 0)"
 
 
 def with_lines(events: str) -> str:
@@ -28,7 +34,7 @@ def with_lines(events: str) -> str:
             WHEN revenue <> 0 THEN [{{name: '(none)', units: 0, amount: amount}}]
             ELSE []
         END AS products
-        FROM (SELECT *, CASE WHEN contains(properties, '"products"') THEN {listed} END AS lines FROM {events}))"""
+        FROM (SELECT *, CASE WHEN {_MAY_LIST} THEN {listed} END AS lines FROM {events}))"""
 
 
 def total(lines: str, measure: str) -> str:
