@@ -124,7 +124,7 @@ class Scope:
         return f"({source} JOIN slots ON slots.slot = {time} // {slot})"
 
 
-def most_of(*needs: Needs) -> Needs:
+def most_of(*needs: str) -> Needs:
     return get_args(Needs)[max(map(get_args(Needs).index, needs))]
 
 
