@@ -235,6 +235,8 @@ def test_a_funnels_steps_are_edited_and_its_choices_kept_and_each_count_has_its_
     link(page, "Users").click()
     picker.select_option("page")
     link(page, "Funnel").click()
+    link(page, "Live").click()
+    link(page, "Explore").click()
     expect(page.get_by_label("Window")).to_have_value("7d")
     expect_rows(table, "Germany|2|2100%|150%", "France|1|1100%|1100%")
     expect_people(link(row(table, "Germany"), "1"), "ada")

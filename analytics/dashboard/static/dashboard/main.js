@@ -86,8 +86,12 @@ function body(view, config) {
   }
 }
 
+// A question takes some typing, so Explore's tab leads back to the last one.
+const left = {};
+
 function render() {
   const view = chosen("view", VIEWS);
+  if (view === "explore") left.explore = location.search;
   const config = ask("config", "config", {}, Infinity);
   document.documentElement.dataset.theme = theme ?? usualTheme();
   document.title = `${NAMES[view]} · clickstream`;
@@ -95,7 +99,7 @@ function render() {
     h(
       "header.top",
       h("h1", h("img", { src: "static/icon.svg", alt: "" }), h("span", "clickstream")),
-      tabs("view", NAMES, view, (name) => elsewhere({ view: name })),
+      tabs("view", NAMES, view, (name) => elsewhere({ view: name }, name === view ? "" : left[name])),
       config.data?.demo && h("a.button", { href: "shop", target: "_blank" }, "Shop"),
       h("button.theme", { "aria-label": "Switch between light and dark", onclick: switchTheme }),
     ),

@@ -16,8 +16,8 @@ export function query(values, base = "") {
 
 /** Every link made from data comes from these two. It starts with "?", so it can never name a scheme. */
 export const here = (changes) => query(changes, location.search);
-export const elsewhere = (values) =>
-  query({ site: get("site"), period: get("period"), from: get("from"), through: get("through"), ...values });
+export const elsewhere = (values, base) =>
+  query({ site: get("site"), period: get("period"), from: get("from"), through: get("through"), ...values }, base);
 
 export function go(address) {
   const view = get("view");
