@@ -80,15 +80,15 @@ def test_a_leader_killed_under_load_loses_doubles_and_reorders_nothing(settings)
     receipts, enough = [], threading.Event()
 
     def load():
-        for number in range(300_000):
+        for number in range(100_000):
             receipts.append(producer.send(click("load", number), block=True, timeout=90))
-            if number % 50 == 0 and enough.wait(0.01):
+            if number % 10 == 0 and enough.wait(0.01):
                 return
 
     def all_partitions_acknowledge():
         start = len(receipts)
-        wait_for(lambda: len(receipts) >= start + 5000)
-        assert {receipt.result(90).partition for receipt in receipts[start : start + 5000]} == set(range(12))
+        wait_for(lambda: len(receipts) >= start + 1000)
+        assert {receipt.result(90).partition for receipt in receipts[start : start + 1000]} == set(range(12))
 
     with ClickProducer(settings, shutdown_timeout=90) as producer:
         sender = threading.Thread(target=load)

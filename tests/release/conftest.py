@@ -31,7 +31,7 @@ def release(request, tmp_path_factory):
     export = ["git", "-C", ROOT, "archive", "--output", folder / "source.tar.gz", "--prefix=clickstream/", commit]
     if not shutil.which("git") or subprocess.run(export, capture_output=True).returncode:
         pytest.skip(f"the release {commit} is not in this copy's git history, or git is missing")
-    install = ["install", "--quiet", "--no-deps", "--target", folder / "site", folder / "source.tar.gz"]
+    install = ["install", "--quiet", "--no-deps", "--no-compile", "--target", folder / "site", folder / "source.tar.gz"]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     installed = Release(folder / "site")
     assert installed.run("-c", "import clickstream.common as c; print(c.__file__)").startswith(str(folder))

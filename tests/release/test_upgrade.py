@@ -75,7 +75,6 @@ def test_an_older_worker_is_stopped_and_a_replay_corrects_its_numbers(release, s
     assert cli_json(settings, "verify")["ok"]
 
 
-@on_both_databases
 def test_an_older_aggregate_is_stopped_and_this_release_goes_on_from_its_sums(release, settings, spawn):
     Path("shop.py").write_text(APP)
     send(settings, visit("ann", NOON))

@@ -79,17 +79,6 @@ def collector_of(up):
     return SimpleNamespace(url=wait_for(lambda: re.search(r"curl (\S+)/v1/events", up.log()))[1])
 
 
-def test_the_sample_request_has_a_place_for_a_key_where_one_is_needed(settings, spawn):
-    require(shutil.which("curl"), "curl")
-    up = spawn(settings.replace(collector={"port": 0, "sources": [{"key": "hidden"}]}, dashboard={"port": 0}), "up")
-    sample = wait_for(lambda: re.search(r"curl .*'", up.log()))[0]
-    reply = subprocess.check_output([*shlex.split(sample.replace("YOUR_KEY", "hidden")), "--noproxy", "*"])
-    assert json.loads(reply)["accepted"] == 1
-    up.terminate()
-    assert up.wait(60) == 0
-    assert "hidden" not in up.log()
-
-
 def test_an_app_that_stops_is_tried_again_and_takes_nothing_with_it(settings, spawn):
     Path("shop.py").write_text(SHOP.format("sku"))
     up = spawn(settings.replace(collector={"port": 0}, dashboard={"port": 0}), "up", "--app", "shop:app")
@@ -130,13 +119,16 @@ def test_the_collector_runs_while_the_broker_cannot_and_nothing_is_lost(offline,
         kafka.stop()
 
 
-def test_the_collector_runs_on_a_store_whose_rows_are_garbled(settings, spawn):
+def test_the_sample_request_has_a_place_for_a_key_and_works_on_a_store_whose_rows_are_garbled(settings, spawn):
+    require(shutil.which("curl"), "curl")
     drain(settings)
     with Store(settings) as store, store.transaction() as connection:
         connection.execute(tables.generations.update().values(definition="garbled"))
-    up = spawn(settings.replace(collector={"port": 0}, dashboard={"port": 0}), "up")
-    collector = collector_of(up)
+    up = spawn(settings.replace(collector={"port": 0, "sources": [{"key": "hidden"}]}, dashboard={"port": 0}), "up")
+    sample = wait_for(lambda: re.search(r"curl .*'", up.log()))[0]
     wait_for(lambda: up.poll() is not None or up.log().count("metrics has stopped") >= 3)
-    assert post(collector, {"userId": "me"}).body["accepted"] == 1
+    reply = subprocess.check_output([*shlex.split(sample.replace("YOUR_KEY", "hidden")), "--noproxy", "*"])
+    assert json.loads(reply)["accepted"] == 1
     up.terminate()
     assert up.wait(60) == 0
+    assert "hidden" not in up.log()

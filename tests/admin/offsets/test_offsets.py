@@ -3,6 +3,7 @@ import threading
 import time
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from random import Random
 
@@ -67,6 +68,13 @@ def test_each_mode_gives_the_offsets_that_kafkas_own_tool_does(settings, theirs)
     put(settings, model, {0: 1, 1: 4, 2: 2, 3: 0})
     Path("model.csv").write_text(kafkas_tool("--topic", topic, "--to-current", "--export", "--dry-run", group=model))
     cli(settings, "offsets", "reset", theirs, "--to-offset", 4, "--partitions", "0,2", "--export", "ours.csv")
+
+    @cache
+    def result_of_kafkas_tool(arguments):
+        put(settings, theirs, START)
+        kafkas_tool(*arguments.split(), "--execute")
+        return offsets_of(settings, theirs)
+
     same = ["--to-earliest", "--to-latest", "--to-offset 4", "--shift-by -5", "--shift-by 2", "--by-duration PT7H30M"]
     same += [f"--to-datetime {iso(NOW - 7 * HOUR)}"]
     cases = [(mode, f"--topic {topic} {mode}") for mode in same]
@@ -74,9 +82,7 @@ def test_each_mode_gives_the_offsets_that_kafkas_own_tool_does(settings, theirs)
     cases += [(f"--to-group {model}", "--from-file model.csv")]
     cases += [("--to-latest --partitions 1-2", f"--topic {topic}:1,2 --to-latest")]
     for our_arguments, their_arguments in cases:
-        put(settings, theirs, START)
-        kafkas_tool(*their_arguments.split(), "--execute")
-        expected = offsets_of(settings, theirs)
+        expected = result_of_kafkas_tool(their_arguments)
         put(settings, theirs, START)
         cli(settings, "offsets", "reset", theirs, *our_arguments.split(), "--execute")
         assert offsets_of(settings, theirs) == expected != START, our_arguments
