@@ -7,6 +7,7 @@ import random
 import re
 import subprocess
 import sys
+import time
 import tomllib
 from collections import defaultdict
 from contextlib import ExitStack
@@ -141,6 +142,11 @@ class Loopback(ExitStack):
         command = [Path(programs, program), *(self.localise(container, word) for word in arguments)]
         return subprocess.run(command, capture_output=True, **self.options(container)).returncode == 0
 
+    def wait_until_healthy(self, containers):
+        """Each check starts a process, which would slow down those that it waits for."""
+        for container in containers:
+            wait_for(lambda container=container: self.is_healthy(container) or time.sleep(1), 180)
+
     def start_brokers(self):
         """As the image does: Kafka's own wrapper turns the variables into properties, and formats the volume."""
         jars = toolchain.jars(f"kafka-{toolchain.KAFKA_VERSION}", toolchain.BROKER)
@@ -170,11 +176,11 @@ def test_the_services_run_as_plain_processes_until_stats_shows_events(services, 
         ]
         assert not any(map(host.is_healthy, BROKERS + running))
         host.start_brokers()
-        wait_for(lambda: all(map(host.is_healthy, BROKERS)), 180)
+        host.wait_until_healthy(BROKERS)
         assert [process.wait() for process in list(map(host.clickstream, ["topics", "migrate"]))] == [0, 0]
         services["archive"]["environment"]["CLICKSTREAM_ARCHIVE__COMMIT_EVERY"] = "2s"  # Not to wait a minute.
         processes = list(map(host.clickstream, running))
-        wait_for(lambda: all(map(host.is_healthy, running)), 180)
+        host.wait_until_healthy(running)
 
         # From outside, through the published ports.
         store = f"postgresql://{user}:{password}@127.0.0.1:15432/{database}"
