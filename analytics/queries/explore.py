@@ -12,7 +12,7 @@ from ...consumers.tables import views
 from .. import cookieless
 from ..parameters import Asked, By, End, Every, Filters, Goal, Site, Start, breakdown_rows, check_choice, declared
 from ..ranges import Range
-from . import caveats, goals, products
+from . import caveats, goals
 from .engine import rows
 from .filters import Selection
 from .matches import find_matches, is_by_session
@@ -64,7 +64,7 @@ def explore(
     """
     chosen, span = Selection(filters, by), Range.between(start, end, settings.zone)
     is_goal = goal and chosen.step(goal)
-    has_units = bool(chosen.lines) or (chosen.by is not None and chosen.by.name == products.NAME)
+    has_units = bool(chosen.lines) or chosen.is_by_product
     names = [*_MEASURES, *["units"] * has_units, *goals.MEASURES * bool(goal)]
     order = _order(sort, names, compare)
     if compare and span.start is None:
@@ -76,7 +76,7 @@ def explore(
         for table, period in {"earlier": before, "present": span}.items():
             if period:
                 scope = whole.during(period)
-                totals, by_value = find_matches(scope, chosen, bool(by), every and slot)
+                totals, by_value = find_matches(scope, chosen, every and slot)
                 if goal and is_goal:
                     goals.find_goals(scope, chosen, goal, is_goal)
                 parts = [_measured(totals, names, bool(chosen.lines), False)]

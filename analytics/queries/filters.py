@@ -68,6 +68,10 @@ class Selection:
     def needs(self) -> Needs:
         return most_of("events", *(column.needs for column in self._columns.values()))
 
+    @property
+    def is_by_product(self) -> bool:
+        return self.by is not None and self.by.name == products.NAME
+
     def step(self, text: str) -> str:
         """A condition. It is made before `open`."""
         _, *conditions = _WHERE.split(text, 1)
@@ -77,7 +81,7 @@ class Selection:
     def row(self, value: str) -> str:
         """A condition for the `value` of one row of the breakdown, spelled as in a filter. It is made before `open`."""
         assert self.by
-        if self.by.name == products.NAME:  # A row may be of several.
+        if self.is_by_product:  # A row may be of several.
             return f"value = {self.bind(value)}"
         return self._added(self.by, "=", value).test("value")
 

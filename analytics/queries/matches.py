@@ -5,18 +5,17 @@ from .filters import Selection
 from .scope import Scope, within
 
 
-def find_matches(scope: Scope, chosen: Selection, has_rows: bool, slot: int | None = None) -> tuple[str, str]:
+def find_matches(scope: Scope, chosen: Selection, slot: int | None = None) -> tuple[str, str]:
     """Two relations: for the totals, where `value` is NULL, and for the rows. With a `slot`, the first has times."""
-    is_by_product = has_rows and chosen.by is not None and chosen.by.name == products.NAME
-    value = chosen.value if has_rows and not is_by_product else None
+    value = None if chosen.is_by_product else chosen.value
     _create(scope, chosen, "matches", chosen.source(scope), value, chosen.lines, slot)
-    if is_by_product:
+    if chosen.is_by_product:
         lines = chosen.lines or "e.products"
         each = (
             f"{chosen.source(scope, products.listing(scope.counted))}, unnest({products.names(lines)}) AS t (product)"
         )
         _create(scope, chosen, "sold", each, "product", f"list_filter({lines}, lambda line: line.name = product)", None)
-    return "(SELECT * REPLACE (NULL::VARCHAR AS value) FROM matches)", "sold" if is_by_product else "matches"
+    return "(SELECT * REPLACE (NULL::VARCHAR AS value) FROM matches)", "sold" if chosen.is_by_product else "matches"
 
 
 def is_by_session(chosen: Selection) -> bool:
