@@ -38,7 +38,7 @@ def _stop_on_request(moment, owner, name):
         result = original(*arguments, **options)
         with suppress(FileNotFoundError):
             Path(f"stop-{moment}").unlink()
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)  # Sent to the process, it would let this thread run on a little.
         return result
 
     setattr(module, name, stopping)

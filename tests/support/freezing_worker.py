@@ -4,7 +4,6 @@ The metrics' stops `inside` the transaction or `before` it, and the archive's wh
 """
 
 import itertools
-import os
 import signal
 import sys
 import threading
@@ -26,7 +25,7 @@ original, calls = getattr(projection, name), itertools.count(1)
 def freezing(*arguments):
     result = original(*arguments)
     if threading.current_thread() is threading.main_thread() and next(calls) == 3:  # Upkeep commits too.
-        os.kill(os.getpid(), signal.SIGSTOP)
+        signal.raise_signal(signal.SIGSTOP)
     return result
 
 
