@@ -11,6 +11,7 @@ from rich.text import Text
 from ...common.settings import Settings
 from ...common.text import printable
 from ...common.times import format_duration
+from ...schemas.values import NONE
 from . import sheets
 from .commands import command
 from .numbers import heading
@@ -62,7 +63,7 @@ def retention(settings: Settings, show: Show, **asked: Any) -> None:
     from ...analytics import retention
 
     report, every = _run(retention, settings, asked), asked["every"]
-    first = 0 if report["return_step"] else 1  # Any event is a return, so period 0 would be all of the cohort.
+    first = 0 if report["return_step"] else 1  # Or period 0 would be all of the cohort.
     cells = [period for cohort in report["cohorts"] for period in cohort["periods"][first:]]
     blank = {f"+{n}": "" for n in sorted({period["period"] for period in cells})}
     rows = [
@@ -102,7 +103,7 @@ def journey(settings: Settings, show: Show, **asked: Any) -> None:
             | {name: event[name] for name in ("event_type", "page", "element", "revenue", "currency")}
             for event in session["timeline"]
         ]
-        parts += Text(printable(", ".join(fact for fact in facts if fact != "(none)"))), table(rows)
+        parts += Text(printable(", ".join(fact for fact in facts if fact != NONE))), table(rows)
     _show(show, report, *parts)
 
 

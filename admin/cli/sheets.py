@@ -75,24 +75,26 @@ def of_people(asked: Row, report: Row) -> Sheet:
     return Sheet([_flat(person) for person in report["people"]], _OF_PERSON)
 
 
+def _or_people(choose: Chooser) -> Chooser:
+    """A query that was asked for the people behind one of its numbers gives those."""
+    return lambda asked, report: (of_people if "people" in report else choose)(asked, report)
+
+
+@_or_people
 def of_funnel(asked: Row, report: Row) -> Sheet:
-    if "people" in report:
-        return of_people(asked, report)
     if "breakdown" not in report:
         return Sheet(report["steps"])
     rows = [{"value": row["value"]} | step for row in report["breakdown"] for step in row["steps"]]
     return Sheet(rows, ["value", *report["steps"][0]], asked["by"])
 
 
+@_or_people
 def of_paths(asked: Row, report: Row) -> Sheet:
-    if "people" in report:
-        return of_people(asked, report)
     return Sheet(report["paths"], ("value", "count", "users", "share"))
 
 
+@_or_people
 def of_retention(asked: Row, report: Row) -> Sheet:
-    if "people" in report:
-        return of_people(asked, report)
     rows = [
         {"cohort": cohort["start"][:10], "cohort_users": cohort["users"]} | period
         for cohort in report["cohorts"]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...consumers.tables.views import during, literal
+from ...consumers.tables.views import during, is_in_currency
 from ...schemas.values import NONE
 from ..ranges import Range
 from .filters import Selection
@@ -44,7 +44,6 @@ def of_goal(chosen: Selection) -> str | None:
 
 
 def of_currencies(scope: Scope) -> str | None:
-    ours = scope.definition.currency
-    query = f"SELECT count(*) FROM {scope.counted} WHERE upper(currency) <> {literal(ours)} AND revenue IS NOT NULL"
-    [(count,)] = scope.connection.execute(query).fetchall()
+    ours, others = scope.definition.currency, f"revenue IS NOT NULL AND NOT ({is_in_currency(scope.definition)})"
+    [(count,)] = scope.connection.execute(f"SELECT count(*) FROM {scope.counted} WHERE {others}").fetchall()
     return f"Revenue is in {ours}. It leaves out the {count:,} event(s) in other currencies." if count else None

@@ -76,7 +76,7 @@ def explore(
         for table, period in {"earlier": before, "present": span}.items():
             if period:
                 scope = whole.during(period)
-                totals, by_value = find_matches(scope, chosen, every and slot)
+                totals, by_value = find_matches(scope, chosen, bool(goal), every and slot)
                 if goal and is_goal:
                     goals.find_goals(scope, chosen, goal, is_goal)
                 parts = [_measured(totals, names, bool(chosen.lines), False)]
@@ -122,6 +122,10 @@ def _measures(has_units: bool) -> str:
     return ", ".join(f"{measure} AS {name}" for name, measure in measures.items())
 
 
+def _typed(value: str, measure: str) -> str:
+    return f"({value})::{'BIGINT' if measure in _COUNTS else 'DOUBLE'}"
+
+
 def _measured(matches: str, names: Sequence[str], has_units: bool, in_sessions: bool) -> str:
     """A query with a row for each `value`."""
     query = f"SELECT value, {_measures(has_units)} FROM {matches} GROUP BY value"
@@ -145,7 +149,7 @@ def _rows(scope: Scope, names: Sequence[str], compare: bool, order: str, limit: 
         return goals.with_rates(found) if "converters" in names else found
 
     def shown(value: str) -> dict[str, str]:
-        return {name: f"({value.format(name)})::{'BIGINT' if name in _COUNTS else 'DOUBLE'}" for name in names}
+        return {name: _typed(value.format(name), name) for name in names}
 
     columns, source = shown("p.{0}"), f"{filled('present')} p"
     if compare:
@@ -173,7 +177,7 @@ def _series(scope: Scope, every: Grain, slot: int, has_units: bool) -> list[dict
     )
     source = scope.bucketed(parts, "time", lambda instant: bucket_start(instant, every, scope.span.zone), slot)
     names = [*_MEASURES, *["units"] * has_units]
-    filled = ", ".join(f"coalesce({n}, 0)::{'BIGINT' if n in _COUNTS else 'DOUBLE'} AS {n}" for n in names)
+    filled = ", ".join(f"{_typed(f'coalesce({name}, 0)', name)} AS {name}" for name in names)
     query = f"SELECT bucket, {filled} FROM (SELECT bucket, {_measures(has_units)} FROM {source} GROUP BY bucket)"
     if len(found := rows(scope.connection, f"{query} ORDER BY bucket LIMIT {MAX_ROWS + 1}")) > MAX_ROWS:
         raise WrongChoice(f"A series has at most {MAX_ROWS:,} buckets. Choose larger ones, or a shorter range.")

@@ -117,6 +117,8 @@ class Selection:
             run = scope.connection.execute
             for text, variable in self._variables.items():
                 run(f"SET VARIABLE {variable} = ?", [text])
+            if products.NAME in self._columns:
+                products.name_refunds(scope)
             for number, column in enumerate(self._columns.values()):
                 if isinstance(column.value, Lookup):
                     run(f"CREATE TABLE lookup_{number} AS {column.value.query(scope)}")

@@ -8,6 +8,7 @@ from ...common.times import DAY
 from ...consumers.tables import columns, views
 from ...consumers.tables.people import first_sessions, last_traits, merged_traits
 from ...schemas.dimensions import DIMENSIONS, TABLE
+from ...schemas.values import NONE
 from .products import NAME as PRODUCT
 from .scope import Needs, Scope
 
@@ -33,7 +34,7 @@ class Lookup(NamedTuple):
 
     query: Callable[[Scope], str]
     on: str
-    missing: str = "(none)"
+    missing: str = NONE
 
 
 class Column(NamedTuple):
@@ -68,10 +69,11 @@ def column_of(typed: str, bind: Callable[[str], str]) -> Column:
         return Column(name, "person", "people", Lookup(lambda scope: _firsts(scope, key), _OF_PERSON))
     if group == "last":
         on = f"{_OF_PERSON} AND e.timestamp >= {{0}}.since AND e.timestamp < {{0}}.until"
-        lookup = Lookup(lambda scope: _touches(scope, key), on, "Direct" if key == "channel" else "(none)")
+        lookup = Lookup(lambda scope: _touches(scope, key), on, "Direct" if key == "channel" else NONE)
         return Column(name, "session", "people", lookup)
     if name == "visitor":
-        return Column(name, "session", "people", Lookup(_new_visits, _OF_SESSION, "returning"))
+        on = f"{_OF_PERSON} AND e.session_started_at > {{0}}.first_visit"
+        return Column(name, "session", "people", Lookup(_first_visits, on, "new"))
     if name == PRODUCT:
         return Column(name, "event", "events", "e.products")
     if not (dimension := DIMENSIONS.get(name)):
@@ -97,7 +99,7 @@ def _inside(document: str, key: str, bind: Callable[[str], str]) -> str:
     pointer = "/" + key.replace("~", "~0").replace("/", "~1")
     paths = dict.fromkeys([pointer, pointer.replace(".", "/")])
     found = ", ".join(f"try(json_extract_string({document}, {bind(path)}))" for path in paths)
-    return f"coalesce(nullif(coalesce({found}), ''), '(none)')"
+    return f"coalesce(nullif(coalesce({found}), ''), '{NONE}')"
 
 
 def _traits(scope: Scope, value: str) -> str:
@@ -109,8 +111,10 @@ def _firsts(scope: Scope, name: str) -> str:
     return f'SELECT person_key AS owner, "{name}" AS found FROM ({firsts})'
 
 
-def _new_visits(scope: Scope) -> str:
-    return f"SELECT session_id AS owner, 'new' AS found FROM ({first_sessions(scope.ever.sessions(), ['session_id'])})"
+def _first_visits(scope: Scope) -> str:
+    """Somebody whom a server has only identified is still new when they come."""
+    return f"""SELECT person_key AS owner, 'returning' AS found, min(session_started_at) AS first_visit
+        FROM {scope.ever.counted} WHERE {views.IS_INTERACTION} GROUP BY person_key"""
 
 
 def _touches(scope: Scope, name: str) -> str:

@@ -8,8 +8,8 @@ from ...common.errors import WrongChoice, suggest
 from ...common.process import Progress, no_progress
 from ...common.settings import Settings
 from ...common.times import MILLISECOND, now_ms, to_ms
-from ...consumers.metrics.definition import PASSIVE_TYPES
-from ...consumers.tables.views import PLACE, during, is_cookieless, literal, union
+from ...consumers.tables.views import IS_INTERACTION, PLACE, during, is_cookieless, union
+from ...schemas.values import NONE
 from .. import cookieless
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
@@ -20,9 +20,9 @@ from .scope import Scope, within
 
 MAX_SKIPPED = 20
 
-_VALUE = "if(e.event_type = 'page_view' AND e.page <> '(none)', e.page, e.event_type)"
+_VALUE = f"if(e.event_type = 'page_view' AND e.page <> '{NONE}', e.page, e.event_type)"
 # The page view that follows a click on a link says where it led.
-_SAYS_NOTHING = f"""e.event_type IN ({", ".join(map(literal, PASSIVE_TYPES))})
+_SAYS_NOTHING = f"""NOT {IS_INTERACTION}
     OR if(e.event_type = 'click', try(json_extract_string(e.properties, '/href')) IS NOT NULL, false)"""
 _OTHER, _ALIKE, _MATCHING, _COUNTED = range(4)
 """An event has the step's type or page, then also meets its conditions and the filters, then is also in the range."""

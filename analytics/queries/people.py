@@ -47,7 +47,7 @@ def people(
     in_row = "true" if value is None else chosen.row(value)
     is_goal = goal and chosen.step(goal)
     with chosen.open(settings, site, span, timeout, "people", progress=progress) as scope:
-        members = f"(FROM {find_matches(scope, chosen)[1]} WHERE {in_row})"
+        members = f"(FROM {find_matches(scope, chosen, bool(goal))[1]} WHERE {in_row})"
         if goal and is_goal:
             goals.find_goals(scope, chosen, goal, is_goal)
             members = goals.conversions(members, is_by_session(chosen))

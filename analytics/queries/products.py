@@ -1,12 +1,38 @@
 """The lines of an event's `properties.products`, in the shape of Segment's e-commerce events."""
 
-from ...consumers.tables.views import label
+from ...common.times import DAY
+from ...consumers.tables.views import during, label
+from ...schemas.values import NONE
+from .scope import Scope
 
 NAME = "product"
 
 _MAY_LIST = """contains(properties, '"products"')"""
 _IDS = ("name", "sku", "product_id", "id")
 _SHAPE = "{" + ", ".join(f'"{name}": "VARCHAR"' for name in (*_IDS, "price", "quantity")) + "}"
+_LISTED = f"""try(json_transform(properties, '{{"products": [{_SHAPE}]}}').products)"""
+_NAME = label("coalesce(" + ", ".join(f"nullif(line.{name}, '')" for name in _IDS) + ")")
+_IS_REFUND_BY_ID = "revenue < 0 AND nullif(line.name, '') IS NULL"
+_REFUND_DAYS = 90
+
+
+def name_refunds(scope: Scope) -> None:
+    """A refund often gives only a product's id. `with_lines` gives it the name that orders last had for that id."""
+    run, start = scope.connection.execute, scope.span.start
+
+    def lines(events: str, condition: str) -> str:
+        return f"(SELECT site, timestamp, revenue, unnest({_LISTED}) AS line FROM {events} WHERE {condition})"
+
+    run(f"""CREATE TABLE refunded AS SELECT DISTINCT [site, {_NAME}] AS id
+        FROM {lines(scope.counted, "revenue < 0")} WHERE {_IS_REFUND_BY_ID}""")
+    near = during("timestamp", start and start - _REFUND_DAYS * DAY, scope.span.end)
+    orders = lines("kept", f"revenue > 0 AND {near} AND {scope.has('refunded')}")
+    ids = ", ".join(f"[site, line.{name}]" for name in _IDS[1:])
+    run(f"""SET VARIABLE refunded = (
+        SELECT map_from_entries(list((id, name))) FROM (
+            SELECT id, arg_max(name, (timestamp, name)) AS name
+            FROM (SELECT unnest([{ids}]) AS id, {_NAME} AS name, timestamp FROM {orders})
+            SEMI JOIN refunded USING (id) GROUP BY id))""")
 
 
 def listing(events: str) -> str:
@@ -20,8 +46,7 @@ def with_lines(events: str) -> str:
     Only an event with revenue sells anything, as a cart and a checkout list the same products. An order that lists
     none has one line with no name.
     """
-    listed = f"""try(json_transform(properties, '{{"products": [{_SHAPE}]}}').products)"""
-    name = label("coalesce(" + ", ".join(f"nullif(line.{name}, '')" for name in _IDS) + ")")
+    name = f"coalesce(CASE WHEN {_IS_REFUND_BY_ID} THEN getvariable('refunded')[[site, {_NAME}]] END, {_NAME})"
     quantity = "coalesce(try_cast(line.quantity AS DECIMAL(15, 4)), 1)"
     price = "coalesce(try_cast(line.price AS DECIMAL(18, 4))::DECIMAL(22, 4), 0)"
     return f"""(
@@ -31,10 +56,10 @@ def with_lines(events: str) -> str:
                 units: if(revenue IS NULL, 0, {_signed(quantity)}),
                 amount: if(amount = 0, 0, {_signed(f"{price} * {quantity}")})
             }})
-            WHEN revenue <> 0 THEN [{{name: '(none)', units: 0, amount: amount}}]
+            WHEN revenue <> 0 THEN [{{name: '{NONE}', units: 0, amount: amount}}]
             ELSE []
         END AS products
-        FROM (SELECT *, CASE WHEN {_MAY_LIST} THEN {listed} END AS lines FROM {events}))"""
+        FROM (SELECT *, CASE WHEN {_MAY_LIST} THEN {_LISTED} END AS lines FROM {events}))"""
 
 
 def total(lines: str, measure: str) -> str:

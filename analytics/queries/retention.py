@@ -7,7 +7,7 @@ from ...common.errors import WrongChoice
 from ...common.process import Progress, no_progress
 from ...common.settings import Settings
 from ...common.times import from_ms, now_ms, to_ms
-from ...consumers.tables.views import PLACE, is_cookieless
+from ...consumers.tables.views import IS_INTERACTION, PLACE, is_cookieless
 from .. import cookieless
 from ..parameters import Asked, End, Filters, Site, Start, declared
 from ..ranges import Range
@@ -19,6 +19,7 @@ _DAYS = {"day": 1, "week": 7}
 _LAST_DAY = date(9999, 1, 1).toordinal()
 _MOST_PERIODS = MAX_PEOPLE  # In the route, one `limit` gives both.
 _MOST_CELLS = 1_000_000
+_ANY = "any event that is not automatic"
 
 
 @declared
@@ -32,10 +33,10 @@ def retention(
         int, Asked("How many to follow after the first.", most=_MOST_PERIODS, key="limit", route_default=12)
     ] = 8,
     start_step: Annotated[
-        str | None, Asked("The step that puts a person in a cohort.", "--start", "STEP", unset="any event")
+        str | None, Asked("The step that puts a person in a cohort.", "--start", "STEP", unset=_ANY)
     ] = None,
     return_step: Annotated[
-        str | None, Asked("The step that counts as coming back.", "--return", "STEP", unset="any event")
+        str | None, Asked("The step that counts as coming back.", "--return", "STEP", unset=_ANY)
     ] = None,
     site: Site = None,
     start: Start = None,
@@ -51,7 +52,9 @@ def retention(
     progress: Progress = no_progress,
     now: datetime | None = None,
 ) -> dict[str, Any]:
-    """Count who does `return_step` in each period after their first-ever `start_step`. Each is by default any event.
+    """Count who does `return_step` in each period after their first-ever `start_step`.
+
+    Each is by default any event but the automatic ones, such as `identify` and `page_ping`.
 
     The result is what `clickstream retention --json` prints. It has `site`, `from`, `to`, `timezone`, `notes`, `every`,
     both steps and `cohorts`, oldest first. A cohort has `start`, `users` and `periods`: from 0, its own, up to
@@ -63,8 +66,10 @@ def retention(
     """
     chosen, zone, days = Selection(filters), settings.zone, _DAYS[every]
     steps = list(filter(None, (start_step, return_step)))
-    is_start, is_return = (chosen.step(step) if step else "true" for step in (start_step, return_step))
-    to_list = _to_list(cohort, later, days)
+    is_start, is_return = (chosen.step(step) if step else IS_INTERACTION for step in (start_step, return_step))
+    is_either, to_list = f"{is_start} OR {is_return}", _to_list(cohort, later, days)
+    if is_start == is_return:  # DuckDB would test it three times.
+        is_either, is_start, is_return = is_start, "true", "true"
 
     def period_of(instant: int) -> int:
         return _period(from_ms(instant, zone), days)
@@ -82,7 +87,7 @@ def retention(
         # Which event was first matters only to the filters, and to a return within its period.
         place = PLACE if filters or return_step else "0"
         events = f"""(SELECT e.person_key, e.timestamp, {place} AS place, {is_start} AS starts, {is_return} AS returns
-            FROM {chosen.source(scope) if steps else f"{scope.counted} e"} WHERE {is_start} OR {is_return})"""
+            FROM {chosen.source(scope) if steps else f"{scope.counted} e"} WHERE {is_either})"""
         # DuckDB's epoch_ms takes several times as long.
         events = scope.bucketed(events, "epoch_us(timestamp) // 1000", period_of, is_large=True)
         returned = "max(if(returns, place, NULL))" if return_step else "NULL"

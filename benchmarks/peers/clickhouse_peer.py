@@ -35,7 +35,8 @@ FROM clicks.events GROUP BY channel WITH TOTALS"""
 
 _RETENTION = """
 SELECT cohort, intDiv(week - cohort, 7) AS later, count() FROM (
-    SELECT toMonday(min(day)) AS cohort, groupUniqArray(toMonday(day)) AS weeks FROM clicks.events GROUP BY person
+    SELECT toMonday(min(day)) AS cohort, groupUniqArray(toMonday(day)) AS weeks FROM clicks.events
+    WHERE event_type != 'identify' GROUP BY person
 ) ARRAY JOIN weeks AS week WHERE later <= 8 GROUP BY cohort, later ORDER BY cohort, later"""
 
 _QUESTIONS = {

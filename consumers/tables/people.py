@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from ...schemas.values import NONE
 from . import columns
 from .parts import MOST_ROWS
 from .reading import Reader
@@ -42,7 +43,7 @@ def people(reader: Reader, events: str, sessions: str) -> Iterator[str]:
         is_table=True,
     )
     reader.create("traits", last_traits(events), is_table=True)
-    firsts = ", ".join(f"""coalesce(s."{name}", '(none)') AS {column}""" for name, column in _FIRST.items())
+    firsts = ", ".join(f"""coalesce(s."{name}", '{NONE}') AS {column}""" for name, column in _FIRST.items())
     files = reader.count("their_ids") // MOST_ROWS + 1
     reader.create(
         "persons",

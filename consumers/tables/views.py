@@ -1,6 +1,7 @@
 """The definitions as SQL. It shares no code with the metrics worker, so each is a check on the other.
 
 Each function takes the name of a relation with the archive's columns, or a query in brackets, and gives a query.
+The text of the queries for sessions and duplicates is in the tables' basis: any edit has all tables built again.
 """
 
 from collections.abc import Iterable
@@ -8,6 +9,7 @@ from collections.abc import Iterable
 from ...common.times import DAY, MILLISECOND, to_ms
 from ...schemas.cookieless import PREFIX as COOKIELESS
 from ...schemas.dimensions import DERIVED_COLUMNS, OF_SESSION, Dimension
+from ...schemas.values import NONE
 from ...schemas.wire.addressing import PREFIX, address
 from ..metrics.definition import PASSIVE_TYPES, Definition
 from ..runtime.positions import OffsetRange
@@ -17,6 +19,9 @@ LOG_ORDER = 'epoch, partition, "offset"'
 PLACE = """(epoch_ms(e.timestamp)::HUGEINT << 79) | ((e.epoch + 32768)::HUGEINT << 63)
     | ((e.partition::BIGINT << 48) | e."offset")"""
 """The time and then the position of the event `e`, as one number to compare. An epoch can be negative."""
+
+IS_INTERACTION = f"event_type NOT IN ({', '.join(map(repr, PASSIVE_TYPES))})"
+"""A condition for the events that the visitor causes."""
 
 
 def literal(text: str) -> str:
@@ -58,7 +63,7 @@ def in_ranges(spans: Iterable[OffsetRange]) -> str:
 def label(text: str) -> str:
     """An expression as a dimension's value: never missing, and cut at 512 bytes."""
     cut = f"CASE WHEN strlen({text}) > 512 THEN decode(encode({text})[:512], 'ignore') ELSE nullif({text}, '') END"
-    return f"coalesce({cut}, '(none)')"
+    return f"coalesce({cut}, '{NONE}')"
 
 
 def value_of(dimension: Dimension, row: str = "") -> str:
@@ -67,10 +72,13 @@ def value_of(dimension: Dimension, row: str = "") -> str:
     return value if dimension.column in DERIVED_COLUMNS else label(value)
 
 
+def is_in_currency(definition: Definition) -> str:
+    """A condition for the events whose revenue is summed."""
+    return f"currency IS NULL OR upper(currency) = {literal(definition.currency)}"
+
+
 def counted_revenue(definition: Definition) -> str:
-    """An expression for the revenue that is summed."""
-    ours = f"currency IS NULL OR upper(currency) = {literal(definition.currency)}"
-    return f"coalesce(CASE WHEN {ours} THEN revenue END, 0)"
+    return f"coalesce(CASE WHEN {is_in_currency(definition)} THEN revenue END, 0)"
 
 
 def without_excluded(source: str, definition: Definition, consumer: str = "metrics") -> str:
@@ -209,7 +217,7 @@ def _with_sessions(source: str, definition: Definition, person: str) -> str:
         of_slot.append(f'{pick}({value_of(row)}, {in_slot}) AS "{row.name}"')
         # At equal times, the event of a run that was taken comes first.
         order = f"(epoch_ms({time})::HUGEINT << 32) | (is_own::BIGINT << 31) | partition"
-        of_session.append(f"""coalesce({pick}("{row.name}", {order}), '(none)') AS "{row.name}\"""")
+        of_session.append(f"""coalesce({pick}("{row.name}", {order}), '{NONE}') AS "{row.name}\"""")
     by_user, user = "PARTITION BY site, partition, user_id ORDER BY first_at", "site, partition, user_id"
     run = f"hash({hashed('site', 'parts.user_id')}, parts.partition, began)"
     return f"""
@@ -220,7 +228,7 @@ def _with_sessions(source: str, definition: Definition, person: str) -> str:
                 arg_min({person}, place) AS person_id,
                 arg_min(user_id IS NOT DISTINCT FROM anonymous_id, place) AS is_anonymous,
                 count(*) AS events, count(viewed_at) AS page_views,
-                count_if(event_type NOT IN ({", ".join(map(literal, PASSIVE_TYPES))})) AS interactions,
+                count_if({IS_INTERACTION}) AS interactions,
                 sum({counted_revenue(definition)}) AS revenue, {", ".join(of_slot)}
             FROM (
                 SELECT *, {PLACE} AS place, if(event_type = 'page_view', place, NULL) AS view,

@@ -44,6 +44,7 @@ AGENTS = {
     GOOGLEBOT: ("Googlebot", "Other", "Bot"),
 }
 TYPES = ("page_view", "page_view", "click", "purchase", "identify", "page_ping")
+PASSIVE = ("identify", "alias", "group", "page_ping")
 
 
 def random_event(random, timestamp, users=50, ids=10**9):
@@ -176,7 +177,7 @@ def count(log, timezone="UTC", session_gap=timedelta(minutes=30), count_bots=Fal
 
     for _, session in sessions_of(counted, session_gap.total_seconds() * 1000):
         first = session[0]
-        active = [e for e in session if e["event_type"] not in ("identify", "alias", "group", "page_ping")]
+        active = [e for e in session if e["event_type"] not in PASSIVE]
         measures = {"sessions": 1, "bounces": int(len(active) <= 1)}
         measures["duration_ms"] = session[-1]["timestamp"] - first["timestamp"]
         add(first, "", "", **measures)

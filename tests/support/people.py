@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from datetime import UTC, datetime
+from math import inf
 
 from support import oracle
 from support.oracle import HOUR, MINUTE, NONE
@@ -72,15 +73,20 @@ def understood(log):
         visits[run[0]["person"]].append((session[0]["timestamp"], run[0]["partition"], session))
     plans = {e["person"]: e["properties.plan"] for e in events if e["event_type"] == "identify" and e["properties"]}
     visits = {person: [visit[2] for visit in sorted(found, key=lambda v: v[:2])] for person, found in visits.items()}
-    firsts = {id(sessions[0]) for sessions in visits.values()}
+    latest_first = sorted(events, key=_began, reverse=True)
+    firsts = {event["person"]: _began(event) for event in latest_first if event["event_type"] not in oracle.PASSIVE}
     return [
         event
         | oracle._dimensions(event["session"])
         | _touches(event, visits.get(event["person"], []))
         | {"traits.plan": plans.get(event["person"], NONE)}
-        | {"visitor": "new" if id(event["session"]) in firsts else "returning"}
+        | {"visitor": "returning" if _began(event) > firsts.get(event["person"], inf) else "new"}
         for event in events
     ]
+
+
+def _began(event):
+    return event["session"][0]["timestamp"]
 
 
 def _touches(event, sessions):

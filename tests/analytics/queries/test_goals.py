@@ -226,6 +226,40 @@ def test_products_are_sold_by_orders_and_given_back_by_refunds(archived):
     assert [person["person_id"] for person in people(settings, by="product", value="Tea")["people"]] == ["ann", "bob"]
 
 
+def test_a_refund_by_id_goes_to_the_row_of_the_product_that_was_sold(archived):
+    def event(day, revenue, *lines, site="default"):
+        lines = [line | {"price": 5} for line in lines]
+        return {
+            "timestamp": START + day * DAY,
+            "revenue": revenue,
+            "properties": dumps({"products": lines}),
+            "site": site,
+        }
+
+    settings = archived(
+        event(0, 150_000, {"name": "Tea", "product_id": 1, "quantity": 2}, {"sku": "mug", "product_id": 2}),
+        event(1, 50_000, {"name": "Ink", "product_id": 1}, site="blog"),
+        event(9, -150_000, {"product_id": 1}, {"product_id": 2}, {"product_id": 3}),
+    )
+
+    def units(**asked):
+        return {row["value"]: row["units"] for row in explore(settings, by="product", **asked)["breakdown"]}
+
+    assert units() == {"Tea": 1, "mug": 0, "Ink": 1, "3": -1}
+    assert units(start=from_ms(START + 9 * DAY), filters=["product=Tea"]) == {"Tea": -1}
+
+
+def test_somebody_whom_a_server_has_only_identified_is_new_when_they_come(archived):
+    kinds = ("identify", "identify", "page_view", "purchase")
+    settings = archived(
+        *({"user_id": "ann", "timestamp": START + day * DAY, "event_type": kind} for day, kind in enumerate(kinds))
+    )
+
+    rows = explore(settings, by="visitor")["breakdown"]
+
+    assert {row["value"]: (row["events"], row["page_views"]) for row in rows} == {"new": (3, 1), "returning": (1, 0)}
+
+
 def test_a_basket_is_filtered_by_its_lines(archived):
     def order(user, revenue, *lines):
         products = [{"name": name, "price": price} for name, price in lines]

@@ -7,13 +7,13 @@ import pytest
 
 from clickstream.analytics import retention
 from clickstream.common.errors import WrongChoice
-from support.oracle import HOUR
+from support.oracle import HOUR, PASSIVE
 from support.people import START
 
 ZONES = ("UTC", "Europe/Berlin", "Australia/Lord_Howe", "Asia/Kathmandu", "America/Los_Angeles", "Europe/Berlin")
 NOW = datetime(2025, 11, 3, 12, tzinfo=UTC)
 STEPS = {
-    None: lambda event: True,
+    None: lambda event: event["event_type"] not in PASSIVE,
     "purchase": lambda event: event["event_type"] == "purchase",
     "/* where channel!=Email": lambda event: (
         event["event_type"] == "page_view" and event["page"].startswith("/") and event["channel"] != "Email"
@@ -40,7 +40,7 @@ def test_agrees_with_plain_loops(world, seed):
             continue
         first = period(events[0]["timestamp"])
         if period(asked.start or 10**12) <= first <= period((asked.end or 10**13) - 1) and asked.matches(events[0]):
-            returns = filter(STEPS[return_step], events[1:]) if return_step else events
+            returns = filter(STEPS[return_step], events[1:]) if return_step else filter(STEPS[None], events)
             users[first].update({period(event["timestamp"]) for event in returns})
             sizes[first] += 1
     today, expected = period(int(NOW.timestamp() * 1000)), []
@@ -58,6 +58,20 @@ def test_agrees_with_plain_loops(world, seed):
     assert expected
     arguments = asked.arguments | {"start_step": start_step, "return_step": return_step}
     assert retention(settings, every=every, periods=periods, now=NOW, **arguments)["cohorts"] == expected
+
+
+def test_a_nightly_identify_neither_starts_a_cohort_nor_is_a_return(archived):
+    nightly = [(user, "identify", day) for user in ("ann", "bob") for day in range(4)]
+    settings = archived(
+        *(
+            {"user_id": user, "event_type": kind, "timestamp": START + day * 24 * HOUR}
+            for user, kind, day in [*nightly, ("ann", "page_view", 1), ("ann", "click", 3)]
+        )
+    )
+
+    [cohort] = retention(settings, every="day", periods=2)["cohorts"]
+
+    assert (cohort["start"][:10], [cell["users"] for cell in cohort["periods"]]) == ("2025-10-02", [1, 0, 1])
 
 
 def test_from_purchase_to_purchase(archived):
