@@ -1,7 +1,7 @@
 """The lines of an event's `properties.products`, in the shape of Segment's e-commerce events."""
 
 from ...common.times import DAY
-from ...consumers.tables.views import during, label
+from ...consumers.tables.views import during, label, without_bots
 from ...schemas.values import NONE
 from .scope import Scope
 
@@ -13,26 +13,31 @@ _SHAPE = "{" + ", ".join(f'"{name}": "VARCHAR"' for name in (*_IDS, "price", "qu
 _LISTED = f"""try(json_transform(properties, '{{"products": [{_SHAPE}]}}').products)"""
 _NAME = label("coalesce(" + ", ".join(f"nullif(line.{name}, '')" for name in _IDS) + ")")
 _IS_REFUND_BY_ID = "revenue < 0 AND nullif(line.name, '') IS NULL"
-_REFUND_DAYS = 90
+_REFUND_KEY = "hash(site, epoch_ms(timestamp), line)"
+_REFUNDED_WITHIN = 90 * DAY
 
 
 def name_refunds(scope: Scope) -> None:
-    """A refund often gives only a product's id. `with_lines` gives it the name that orders last had for that id."""
+    """A refund often gives only a product's id. `with_lines` takes its name from the last order before with that id."""
     run, start = scope.connection.execute, scope.span.start
+    ids = ", ".join(f"{{field: '{name}', id: nullif(line.{name}, '')}}" for name in _IDS[1:])
 
-    def lines(events: str, condition: str) -> str:
-        return f"(SELECT site, timestamp, revenue, unnest({_LISTED}) AS line FROM {events} WHERE {condition})"
+    def each_id(events: str, condition: str) -> str:
+        return f"""(
+            SELECT site, epoch_ms(timestamp) AS time, revenue, line, {_REFUND_KEY} AS key, {_NAME} AS name,
+                unnest([{ids}], recursive := true)
+            FROM (SELECT site, timestamp, revenue, unnest({_LISTED}) AS line FROM {events} WHERE {condition}))"""
 
-    run(f"""CREATE TABLE refunded AS SELECT DISTINCT [site, {_NAME}] AS id
-        FROM {lines(scope.counted, "revenue < 0")} WHERE {_IS_REFUND_BY_ID}""")
-    near = during("timestamp", start and start - _REFUND_DAYS * DAY, scope.span.end)
-    orders = lines("kept", f"revenue > 0 AND {near} AND {scope.has('refunded')}")
-    ids = ", ".join(f"[site, line.{name}]" for name in _IDS[1:])
+    run(f"CREATE TABLE refunded AS FROM {each_id(scope.counted, 'revenue < 0')} WHERE {_IS_REFUND_BY_ID}")
+    near = during("timestamp", start and start - _REFUNDED_WITHIN, scope.span.end) if scope.has("refunded") else "false"
+    orders = each_id(f"({without_bots('kept', scope.definition)})", f"revenue > 0 AND {near}")
     run(f"""SET VARIABLE refunded = (
-        SELECT map_from_entries(list((id, name))) FROM (
-            SELECT id, arg_max(name, (timestamp, name)) AS name
-            FROM (SELECT unnest([{ids}]) AS id, {_NAME} AS name, timestamp FROM {orders})
-            SEMI JOIN refunded USING (id) GROUP BY id))""")
+        SELECT map_from_entries(list((key, name))) FROM (
+            SELECT r.key, arg_max(o.name, (o.time, o.name)) AS name
+            FROM refunded r ASOF JOIN (
+                SELECT site, field, id, time, max(name) AS name FROM {orders} WHERE name <> id GROUP BY ALL
+            ) o USING (site, field, id, time)
+            WHERE r.time - o.time <= {_REFUNDED_WITHIN} GROUP BY r.key))""")
 
 
 def listing(events: str) -> str:
@@ -46,7 +51,7 @@ def with_lines(events: str) -> str:
     Only an event with revenue sells anything, as a cart and a checkout list the same products. An order that lists
     none has one line with no name.
     """
-    name = f"coalesce(CASE WHEN {_IS_REFUND_BY_ID} THEN getvariable('refunded')[[site, {_NAME}]] END, {_NAME})"
+    name = f"coalesce(CASE WHEN {_IS_REFUND_BY_ID} THEN getvariable('refunded')[{_REFUND_KEY}] END, {_NAME})"
     quantity = "coalesce(try_cast(line.quantity AS DECIMAL(15, 4)), 1)"
     price = "coalesce(try_cast(line.price AS DECIMAL(18, 4))::DECIMAL(22, 4), 0)"
     return f"""(

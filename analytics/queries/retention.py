@@ -90,14 +90,14 @@ def retention(
             FROM {chosen.source(scope) if steps else f"{scope.counted} e"} WHERE {is_either})"""
         # DuckDB's epoch_ms takes several times as long.
         events = scope.bucketed(events, "epoch_us(timestamp) // 1000", period_of, is_large=True)
-        returned = "max(if(returns, place, NULL))" if return_step else "NULL"
+        returned = "max(if(returns, place, NULL))" if return_step else "bool_or(returns)"
         run(f"""CREATE TABLE active AS
             SELECT person_key, bucket AS period, min(if(starts, place, NULL)) AS began, {returned} AS returned
             FROM {events} GROUP BY person_key, bucket""")
         _find_members(scope, chosen, first, last, bool(filters))
         run(f"""CREATE VIEW returns AS SELECT person_key, cohort, period - cohort AS later
             FROM members m JOIN active USING (person_key)
-            WHERE {"returned > m.began" if return_step else "later >= 0"}""")
+            WHERE {"returned > m.began" if return_step else "later = 0 OR (later > 0 AND returned)"}""")
         daily = is_cookieless("person_key")
         query = f"SELECT {daily}, cohort, later, count(*) FROM returns WHERE later <= {periods} GROUP BY ALL"
         counts = run(query).fetchall()

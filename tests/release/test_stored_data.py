@@ -78,8 +78,15 @@ CLI = COMMAND[1:]
 
 
 def traffic(seed, start):
+    """Nobody has a day of only automatic events, which the first release's retention took for a visit."""
+
+    def day(event):
+        return event["site"], event["user_id"], event["timestamp"] // (24 * HOUR)
+
     random = Random(seed)
-    return [oracle.random_event(random, start + step * MINUTE, users=12) for step in range(300)]
+    log = [oracle.random_event(random, start + step * MINUTE, users=12) for step in range(300)]
+    active = {day(e) for e in log if e["event_type"] not in oracle.PASSIVE and e["user_agent"] != oracle.GOOGLEBOT}
+    return [event for event in log if day(event) in active]
 
 
 def plain(name, kind, time):

@@ -11,7 +11,7 @@ from clickstream.analytics import explore, funnel, people
 from clickstream.analytics.ranges import Range
 from clickstream.common.errors import WrongChoice
 from clickstream.common.times import from_ms, to_ms
-from support.oracle import HOUR
+from support.oracle import GOOGLEBOT, HOUR
 from support.people import START, STEPS, amount
 
 DAY = 24 * HOUR
@@ -239,13 +239,17 @@ def test_a_refund_by_id_goes_to_the_row_of_the_product_that_was_sold(archived):
     settings = archived(
         event(0, 150_000, {"name": "Tea", "product_id": 1, "quantity": 2}, {"sku": "mug", "product_id": 2}),
         event(1, 50_000, {"name": "Ink", "product_id": 1}, site="blog"),
-        event(9, -150_000, {"product_id": 1}, {"product_id": 2}, {"product_id": 3}),
+        event(2, 100_000, {"name": "Pot", "product_id": 4, "id": 1}, {"product_id": 1}),
+        event(3, 50_000, {"name": "Bot", "product_id": 1}) | {"user_agent": GOOGLEBOT},
+        event(9, -150_000, {"sku": "new", "product_id": 1}, {"product_id": 2}, {"product_id": 3}),
+        event(12, 50_000, {"name": "Green tea", "product_id": 1}),
+        event(91, -50_000, {"product_id": 2}),
     )
 
     def units(**asked):
         return {row["value"]: row["units"] for row in explore(settings, by="product", **asked)["breakdown"]}
 
-    assert units() == {"Tea": 1, "mug": 0, "Ink": 1, "3": -1}
+    assert units() == {"Tea": 1, "mug": 0, "Ink": 1, "Pot": 1, "Green tea": 1, "1": 1, "2": -1, "3": -1}
     assert units(start=from_ms(START + 9 * DAY), filters=["product=Tea"]) == {"Tea": -1}
 
 

@@ -72,6 +72,8 @@ def test_a_nightly_identify_neither_starts_a_cohort_nor_is_a_return(archived):
     [cohort] = retention(settings, every="day", periods=2)["cohorts"]
 
     assert (cohort["start"][:10], [cell["users"] for cell in cohort["periods"]]) == ("2025-10-02", [1, 0, 1])
+    [cohort] = retention(settings, every="day", periods=2, start_step="identify")["cohorts"]
+    assert [cell["users"] for cell in cohort["periods"]] == [2, 1, 0]
 
 
 def test_from_purchase_to_purchase(archived):

@@ -22,7 +22,7 @@ export function retention(query, dimensions) {
     ".value": periods,
     onchange: ({ target }) => target.reportValidity() && go(here({ periods: target.value })),
   });
-  const field = (name, title) => namedStep(name, title, dimensions, "anything");
+  const field = (name, title) => namedStep(name, title, dimensions, "any action");
   const show = (data) => [remarks(data), cohorts(data, source), caveat(data)];
   return [
     card(
