@@ -73,7 +73,9 @@ class Broker:
             return subprocess.Popen([*java, *_MAIN], cwd=self.folder, start_new_session=True, **streams)
 
     def failure(self, what: str) -> ClickstreamError:
-        said = (self.folder / "console.log").read_text(errors="replace").strip().splitlines()
+        lines = (self.folder / "console.log").read_text(errors="replace").splitlines()
+        # Java begins by repeating any options that it has from the environment.
+        said = [line for line in lines if line.strip() and "Picked up " not in line]
         cause = f": {said[0][:300]}" if said else ""
         return ClickstreamError(f"Broker {self.id} {what}{cause}.\nIts log is {self.folder / 'kafka.log'}.")
 

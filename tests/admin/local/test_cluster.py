@@ -38,6 +38,13 @@ def test_the_cluster_avoids_taken_ports_keeps_its_data_and_restarts_a_dead_broke
         assert cli_json(offline, "kafka", "stop")["brokers"][0]["pid"] is None
 
 
+@pytest.mark.slow
+def test_a_broker_that_cannot_start_gives_its_reason_and_not_javas_options(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Dunused=1")
+    with pytest.raises(ClickstreamError, match=r"Invalid value soon for configuration log\.retention\.ms"):
+        LocalKafka(tmp_path, throwaway=True, properties={"log.retention.ms": "soon"}).start()
+
+
 def test_an_interrupted_download_is_made_again(tmp_path):
     def interrupted(folder):
         (folder / "half.jar").touch()
