@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -21,10 +21,10 @@ demo: install
 	@$(BIN)/clickstream up --demo
 
 quick: install
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) --numprocesses 3 -m 'not slow'
 
 test: install
-	$(PYTEST) --durations 25
+	$(PYTEST) --numprocesses 4 --durations 25
 
 lint: install
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ import pytest
 from clickstream.admin.local import LocalKafka
 from clickstream.admin.topics.changes import apply_topics
 from clickstream.common import Settings
-from support import oracle, warm
+from support import jvm, oracle, warm
 from support.containers import has_docker, kafka_container, postgres_container
 from support.pipeline import environment
 from support.postgres import SharedPostgres, new_database
@@ -57,6 +57,12 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow"):
+        os.environ.update(jvm.shared_classes())
 
 
 @pytest.fixture(autouse=True)

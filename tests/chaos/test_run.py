@@ -8,9 +8,9 @@ from .run import run
 from .system import STORES
 
 SHORT = (
-    "kill-broker+restart-database+kill-collector+damage-records,"
+    "kill-broker+restart-database+kill-collector+damage-records+kill-build,"
     "stop-metrics+stop-archive+kill-handler+new-topic+fill-spool,"
-    "replay+cut-kafka+kill-relay+stop-bridge+kill-build"
+    "replay+cut-kafka+kill-relay+stop-bridge"
 )
 
 

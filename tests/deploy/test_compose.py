@@ -25,6 +25,7 @@ from clickstream.common.kafka.cluster import Cluster
 from clickstream.common.settings import load_settings
 from support import COMMAND, ROOT, wait_for
 from support.collector import post, request
+from support.jvm import shared_classes
 from support.pipeline import cli_json
 from support.postgres import Postgres
 
@@ -126,7 +127,10 @@ class Loopback(ExitStack):
         # Containers that have one volume as their home share a folder.
         homes = [v["source"] for v in self.service(container).get("volumes", []) if v["target"] == "/home/clickstream"]
         (home := Path(*homes or [container])).mkdir(exist_ok=True)
-        return {"cwd": home, "env": ours | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}}
+        return {
+            "cwd": home,
+            "env": ours | shared_classes() | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"},
+        }
 
     def start(self, container, command):
         process = self.enter_context(subprocess.Popen(command, **self.options(container)))
