@@ -47,6 +47,7 @@ def test_an_older_worker_is_stopped_and_a_replay_corrects_its_numbers(release, s
     send(settings, visit("ann", NOON))
     old("work", "archive", "--drain")
     worker = spawn(settings, "work", "metrics", program=release.command(*CLI))
+    wait_for(lambda: "Reading partitions" in worker.log())  # Each question starts an interpreter.
     wait_for(lambda: '"sessions": 2' in old("stats", "--json"))
     found = cli(settings, "doctor").stdout
     assert "clickstream migrate" in found and "is due" in " ".join(found.split())
@@ -81,6 +82,7 @@ def test_an_older_aggregate_is_stopped_and_this_release_goes_on_from_its_sums(re
     release.run(*CLI, "work", "shop:app", "--drain", env=environment(settings))
     worker = spawn(settings, "work", "shop:app", program=release.command(*CLI))
     send(settings, visit("bob", NOON))
+    wait_for(lambda: "Reading partitions" in worker.log())
     wait_for(lambda: '"sum": 4' in release.run(*CLI, "stats", "--by", "views", "--json", env=environment(settings)))
 
     assert by(stats, settings, "views", "sum") == {"default": 4}
