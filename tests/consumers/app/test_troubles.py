@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from math import inf
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -54,9 +55,17 @@ def found_by_doctor(settings, check="apps"):
 
 
 def test_a_group_that_stops_is_named_and_tried_again_while_the_others_go_on(settings, caplog):
-    app, seen, is_mended = App(), [], threading.Event()
+    def tries():
+        return caplog.text.count(f"as {settings.group('units')}")
+
+    app, seen, last_broken_try = App(), [], inf
     app.handler("#", name="sound", start="beginning")(lambda event, ctx: seen.append(event.user_id))
-    app.aggregate("#", name="units")(lambda event: [("all", 1 if is_mended.is_set() else event.properties["sku"])])
+
+    @app.aggregate("#")
+    def units(event):
+        """Mended in the middle of a try, it would have the events before that dead-lettered."""
+        yield "all", 1 if tries() > last_broken_try else event.properties["sku"]
+
     publish(settings, map(str, range(1000)))
     with running(app, settings, caplog) as ask:
         wait_for(lambda: caplog.text.count("units has stopped") >= 2)
@@ -67,7 +76,7 @@ def test_a_group_that_stops_is_named_and_tried_again_while_the_others_go_on(sett
         assert "stands still" in lag and "groups delete" not in lag
         publish(settings, ["late"])
         wait_for(lambda: "late" in seen)
-        is_mended.set()
+        last_broken_try = tries()
         wait_for(lambda: [row["sum"] for row in stats(settings, by="units")["breakdown"]] == [1001])
         wait_for(lambda: ask().status == 200)
 
