@@ -1,7 +1,7 @@
 """The lines of an event's `properties.products`, in the shape of Segment's e-commerce events."""
 
 from ...common.times import DAY
-from ...consumers.tables.views import during, label, without_bots
+from ...consumers.tables.views import during, hashed, label, without_bots
 from ...schemas.values import NONE
 from .scope import Scope
 
@@ -13,7 +13,7 @@ _SHAPE = "{" + ", ".join(f'"{name}": "VARCHAR"' for name in (*_IDS, "price", "qu
 _LISTED = f"""try(json_transform(properties, '{{"products": [{_SHAPE}]}}').products)"""
 _NAME = label("coalesce(" + ", ".join(f"nullif(line.{name}, '')" for name in _IDS) + ")")
 _IS_REFUND_BY_ID = "revenue < 0 AND nullif(line.name, '') IS NULL"
-_REFUND_KEY = "hash(site, epoch_ms(timestamp), line)"
+_REFUND_KEY = f"hash(epoch_ms(timestamp), {hashed('site', *(f'line.{name}' for name in _IDS))})"
 _REFUNDED_WITHIN = 90 * DAY
 
 

@@ -253,6 +253,17 @@ def test_a_refund_by_id_goes_to_the_row_of_the_product_that_was_sold(archived):
     assert units(start=from_ms(START + 9 * DAY), filters=["product=Tea"]) == {"Tea": -1}
 
 
+def test_refunded_ids_that_duckdb_hashes_alike_stay_apart(archived):
+    names = {"shop-000-user006": "Tea", "shop-009-user009": "Mug"}
+    sold, refunded = [{"sku": sku, "name": name} for sku, name in names.items()], [{"sku": sku} for sku in names]
+    settings = archived(
+        {"timestamp": START, "revenue": 10_000, "properties": dumps({"products": sold})},
+        {"timestamp": START + DAY, "revenue": -10_000, "properties": dumps({"products": refunded})},
+    )
+
+    assert {row["value"]: row["units"] for row in explore(settings, by="product")["breakdown"]} == {"Tea": 0, "Mug": 0}
+
+
 def test_somebody_whom_a_server_has_only_identified_is_new_when_they_come(archived):
     kinds = ("identify", "identify", "page_view", "purchase")
     settings = archived(
