@@ -107,7 +107,7 @@ def _traits(scope: Scope, value: str) -> str:
 
 
 def _firsts(scope: Scope, name: str) -> str:
-    firsts = first_sessions(f"(FROM {scope.ever.sessions()} WHERE page_views > 0)", [name])
+    firsts = first_sessions(scope.ever.sessions(), [name])
     return f'SELECT person_key AS owner, "{name}" AS found FROM ({firsts})'
 
 

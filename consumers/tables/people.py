@@ -12,10 +12,11 @@ _FIRST = {name: f"first_{name}" for name in columns.OF_SESSION.values() if name 
 
 
 def first_sessions(sessions: str, columns: Iterable[str]) -> str:
-    """A query for these columns of each `person_key`'s earliest session."""
+    """A query for these columns of each `person_key`'s earliest session with a page view."""
     order = "(epoch_ms(started_at)::HUGEINT << 79) | (partition::HUGEINT << 63) | session_id"
     picks = ", ".join(f'arg_min("{name}", place) AS "{name}"' for name in columns)
-    return f"SELECT person_key, {picks} FROM (SELECT *, {order} AS place FROM {sessions}) GROUP BY person_key"
+    viewed = f"(SELECT *, {order} AS place FROM {sessions} WHERE page_views > 0)"
+    return f"SELECT person_key, {picks} FROM {viewed} GROUP BY person_key"
 
 
 def last_traits(events: str) -> str:
@@ -34,7 +35,7 @@ def merged_traits(traits: str) -> str:
 
 
 def people(reader: Reader, events: str, sessions: str) -> Iterator[str]:
-    """A query for each file. A first session is one with a page view."""
+    """A query for each file."""
     reader.create(
         "their_ids",
         f"""SELECT person_key, site, person_id, user_id, min(timestamp) AS first_seen, max(timestamp) AS last_seen,
@@ -52,7 +53,7 @@ def people(reader: Reader, events: str, sessions: str) -> Iterator[str]:
                 sum(events)::BIGINT AS events, sum(revenue) AS revenue
             FROM their_ids GROUP BY ALL
         ) p LEFT JOIN (SELECT person_key, count(*) AS sessions FROM {sessions} GROUP BY ALL) n USING (person_key)
-        LEFT JOIN ({first_sessions(f"(FROM {sessions} WHERE page_views > 0)", _FIRST)}) s USING (person_key)""",
+        LEFT JOIN ({first_sessions(sessions, _FIRST)}) s USING (person_key)""",
         is_table=True,
     )
     for file in range(files):

@@ -20,13 +20,14 @@ PLACE = """(epoch_ms(e.timestamp)::HUGEINT << 79) | ((e.epoch + 32768)::HUGEINT 
     | ((e.partition::BIGINT << 48) | e."offset")"""
 """The time and then the position of the event `e`, as one number to compare. An epoch can be negative."""
 
-IS_INTERACTION = f"event_type NOT IN ({', '.join(map(repr, PASSIVE_TYPES))})"
-"""A condition for the events that the visitor causes."""
-
 
 def literal(text: str) -> str:
     """For settings and paths, as a view takes no parameters."""
     return "'" + text.replace("'", "''") + "'"
+
+
+IS_INTERACTION = f"event_type NOT IN ({', '.join(map(literal, PASSIVE_TYPES))})"
+"""A condition for the events that the visitor causes."""
 
 
 def instant(ms: int) -> str:
